@@ -1,0 +1,98 @@
+//! The bounds on work, as the `[limits]` table of the settings names them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+
+const KIB: u64 = 1024;
+const MIB: u64 = 1024 * KIB;
+const GIB: u64 = 1024 * MIB;
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub header_bytes: usize,
+    pub header_count: usize,
+    pub connections_per_task: usize,
+    pub forge_requests: usize,
+    pub idempotency_key_bytes: usize,
+    pub inspected_body_bytes: u64,
+    pub write_body_bytes: u64,
+    pub spooled_bytes_per_task: u64,
+    pub stored_answer_bytes: usize,
+    pub push: PushLimits,
+    #[serde(deserialize_with = "duration")]
+    pub header_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub dns_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub connect_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub response_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub forge_write_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub idle_stream_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub idle_connection_timeout: Duration,
+}
+
+/// The `[limits.push]` table.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PushLimits {
+    pub packed_bytes: u64,
+    pub expanded_bytes: u64,
+    pub objects: u32,
+    pub object_bytes: u64,
+    /// The memory for trees and commits fetched from forges, shared by all tasks.
+    pub cache_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            header_bytes: 64 * 1024,
+            header_count: 100,
+            connections_per_task: 4096,
+            forge_requests: 32,
+            idempotency_key_bytes: 255,
+            inspected_body_bytes: 64 * MIB,
+            write_body_bytes: 2 * GIB,
+            spooled_bytes_per_task: 8 * GIB,
+            stored_answer_bytes: 1024 * 1024,
+            push: PushLimits::default(),
+            header_timeout: Duration::from_secs(10),
+            dns_timeout: Duration::from_secs(5),
+            connect_timeout: Duration::from_secs(10),
+            response_timeout: Duration::from_secs(600),
+            forge_write_timeout: Duration::from_secs(60),
+            idle_stream_timeout: Duration::from_secs(600),
+            idle_connection_timeout: Duration::from_secs(120),
+        }
+    }
+}
+
+impl Default for PushLimits {
+    fn default() -> Self {
+        Self {
+            packed_bytes: 2 * GIB,
+            expanded_bytes: 8 * GIB,
+            objects: 2_000_000,
+            object_bytes: 256 * MIB,
+            cache_bytes: 64 * MIB,
+        }
+    }
+}
+
+/// Reads a duration such as `"30m"`. The cap keeps clock arithmetic from overflowing.
+pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+    let text = String::deserialize(deserializer)?;
+    match humantime::parse_duration(&text) {
+        Ok(duration) if !duration.is_zero() && duration <= LONGEST => Ok(duration),
+        _ => Err(serde::de::Error::custom(format!(
+            "{text:?} is not a duration between 1ms and a year; write it like \"90s\", \"30m\" or \"2h\""
+        ))),
+    }
+}

@@ -1,0 +1,112 @@
+//! Why a request was not carried out, and what to do next.
+
+use http::StatusCode;
+use serde::Serialize;
+
+/// Every answer that effectgate gives in place of the upstream's.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {message}", code.name())]
+pub struct Refusal {
+    pub code: Code,
+    /// One or two sentences. Most clients print nothing else.
+    pub message: String,
+    /// Further lines, such as each thing that is wrong with a push.
+    pub details: Vec<String>,
+    /// The place in the grant or the settings that decided, such as `repo[0].push`.
+    pub rule: Option<Box<str>>,
+    pub next: Vec<String>,
+}
+
+impl Refusal {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self {
+            code,
+            message: message.into(),
+            details: Vec::new(),
+            rule: None,
+            next: Vec::new(),
+        }
+    }
+
+    pub fn ambiguous(message: impl Into<String>) -> Self {
+        Self::new(Code::AmbiguousRequest, message)
+    }
+
+    pub fn not_granted(message: impl Into<String>) -> Self {
+        Self::new(Code::RequestNotGranted, message)
+    }
+
+    /// `setting` is the limit's key below `[limits]`.
+    pub fn too_large(what: &str, limit: impl std::fmt::Display, setting: &str) -> Self {
+        let message = format!("{what} is past the limit of {limit} (limits.{setting}).");
+        Self::new(Code::TooLarge, message).by(format!("limits.{setting}"))
+    }
+
+    #[must_use]
+    pub fn by(mut self, rule: impl Into<Box<str>>) -> Self {
+        self.rule = Some(rule.into());
+        self
+    }
+
+    #[must_use]
+    pub fn detail(mut self, line: impl Into<String>) -> Self {
+        self.details.push(line.into());
+        self
+    }
+
+    #[must_use]
+    pub fn next(mut self, step: impl Into<String>) -> Self {
+        self.next.push(step.into());
+        self
+    }
+}
+
+macro_rules! codes {
+    ($($variant:ident = $name:literal, $status:ident, $title:literal;)*) => {
+        /// The stable name of a refusal. Status 403 promises that nothing was sent.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+        pub enum Code {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub fn status(self) -> StatusCode {
+                match self { $(Self::$variant => StatusCode::$status,)* }
+            }
+
+            pub fn title(self) -> &'static str {
+                match self { $(Self::$variant => $title,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    HostNotGranted = "host_not_granted", FORBIDDEN, "Host not granted";
+    RequestNotGranted = "request_not_granted", FORBIDDEN, "Request not granted";
+    RepoNotGranted = "repo_not_granted", FORBIDDEN, "Repository not granted";
+    RefNotGranted = "ref_not_granted", FORBIDDEN, "Branch not granted";
+    PathNotGranted = "path_not_granted", FORBIDDEN, "Path not granted";
+    StaleRevision = "stale_revision", FORBIDDEN, "Branch is not at the expected revision";
+    StaleBase = "stale_base", FORBIDDEN, "History does not start from the base";
+    SecretDetected = "secret_detected", FORBIDDEN, "Secret detected";
+    BudgetExhausted = "budget_exhausted", FORBIDDEN, "Budget exhausted";
+    GrantExpired = "grant_expired", FORBIDDEN, "Grant expired";
+    GrantRevoked = "grant_revoked", FORBIDDEN, "Grant revoked";
+    PrivateAddress = "private_address", FORBIDDEN, "Private address";
+    AmbiguousRequest = "ambiguous_request", FORBIDDEN, "Ambiguous request";
+    TooLarge = "too_large", FORBIDDEN, "Too large";
+    TokenRequired = "token_required", PROXY_AUTHENTICATION_REQUIRED, "Task token required";
+    EffectUnknown = "effect_unknown", CONFLICT, "Outcome unknown";
+    EffectInFlight = "effect_in_flight", CONFLICT, "Write in flight";
+    IdempotencyKeyReused = "idempotency_key_reused", UNPROCESSABLE_ENTITY, "Idempotency key reused";
+    UpstreamFailed = "upstream_failed", BAD_GATEWAY, "Upstream failed";
+    NotRecorded = "not_recorded", SERVICE_UNAVAILABLE, "Could not be recorded";
+    UpstreamTimeout = "upstream_timeout", GATEWAY_TIMEOUT, "Upstream timed out";
+}

@@ -1,0 +1,1 @@
+//! One task's authority: the grant format, and the decision that applies it. No I/O.

@@ -1,0 +1,9 @@
+//! effectgate brokers the effects of AI agents. `docs/architecture.md` explains the layers.
+//!
+//! The modules stand in dependency order: each imports only from those above it.
+
+pub mod effect;
+
+pub mod grant;
+
+pub mod pack;

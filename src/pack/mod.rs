@@ -1,0 +1,1 @@
+//! Reads a pushed pack from disk and finds what it changes.
