@@ -3,6 +3,7 @@
 mod limits;
 mod refusal;
 mod revision;
+pub mod secrets;
 
 pub use limits::{Limits, PushLimits, duration};
 pub use refusal::{Code, Refusal};
