@@ -19,13 +19,15 @@ use rules::{LONGEST_TAIL, LOOK_BEHIND, Tail};
 /// A shorter credential would turn up in ordinary text.
 const SHORTEST_KNOWN: usize = 8;
 const MOST_FINDINGS: usize = 1000;
+/// Past this many prefixes, `aho_corasick` gives up its vectorised search.
+const MOST_PREFIXES: usize = 64;
 const CHUNK: usize = 256 * 1024;
 
-static BUILT_IN: LazyLock<Search> = LazyLock::new(|| Search::new(rules::built_in()));
+static BUILT_IN: LazyLock<Search> = LazyLock::new(|| Search::new(&rules::built_in()));
 
 /// Not `Debug`: it holds the broker's credentials.
 pub struct Scanner {
-    known: Search,
+    known: Vec<Search>,
 }
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -38,18 +40,19 @@ pub struct Found {
 impl Scanner {
     /// Looks for the built-in rules, and for `known`: the broker's own credentials.
     pub fn new(known: impl IntoIterator<Item = Vec<u8>>) -> Self {
-        let forms = known
+        let forms: Vec<_> = known
             .into_iter()
             .filter(|credential| credential.len() >= SHORTEST_KNOWN)
-            .flat_map(|credential| base64_forms(&credential).into_iter().chain([credential]));
-        Self {
-            known: Search::new(forms.map(|form| (form, Tail::known())).collect()),
-        }
+            .flat_map(|credential| base64_forms(&credential).into_iter().chain([credential]))
+            .map(|form| (form, Tail::known()))
+            .collect();
+        let known = forms.chunks(MOST_PREFIXES).map(Search::new).collect();
+        Self { known }
     }
 
-    /// Every secret in `bytes`: known credentials first, then the rest, each in order of position.
+    /// Every secret in `bytes`: known credentials first.
     pub fn find<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = Found> + 'a {
-        self.searches().into_iter().flat_map(move |search| {
+        self.searches().flat_map(move |search| {
             let mut cursor = 0;
             std::iter::from_fn(move || search.next(bytes, &mut cursor, bytes.len()))
         })
@@ -60,17 +63,16 @@ impl Scanner {
     /// Those past the first thousand become one `too_many_secrets` finding whose bytes are their
     /// digest. Only a file with the very same surplus shares it, so excusing it hides nothing.
     pub fn find_in(&self, mut reader: impl Read) -> io::Result<Vec<(&'static str, Vec<u8>)>> {
-        let searches = self.searches();
-        let reach = searches[0].reach().max(searches[1].reach());
+        let reach = self.searches().map(Search::reach).max().unwrap_or(0);
         let mut findings = Findings::default();
         let mut window = Vec::new();
-        let mut cursors = [0; 2];
+        let mut cursors = vec![0; self.searches().count()];
         loop {
             let wanted = CHUNK + reach;
             let ended = (&mut reader).take(wanted as u64).read_to_end(&mut window)? < wanted;
             // What starts past `settled` may run on into bytes that are not read yet.
             let settled = window.len() - if ended { 0 } else { reach };
-            for (search, cursor) in searches.iter().zip(&mut cursors) {
+            for (search, cursor) in self.searches().zip(&mut cursors) {
                 while let Some(found) = search.next(&window, cursor, settled) {
                     findings.add(found.rule, &window[found.range]);
                 }
@@ -80,12 +82,12 @@ impl Scanner {
             }
             let done = settled - LOOK_BEHIND;
             window.drain(..done);
-            cursors = cursors.map(|cursor| cursor - done);
+            cursors.iter_mut().for_each(|cursor| *cursor -= done);
         }
     }
 
-    fn searches(&self) -> [&Search; 2] {
-        [&self.known, &BUILT_IN]
+    fn searches(&self) -> impl Iterator<Item = &Search> {
+        self.known.iter().chain([&*BUILT_IN])
     }
 }
 
@@ -96,8 +98,8 @@ struct Search {
 }
 
 impl Search {
-    fn new(rules: Vec<(Vec<u8>, Tail)>) -> Self {
-        let (prefixes, tails): (Vec<_>, Vec<_>) = rules.into_iter().unzip();
+    fn new(rules: &[(Vec<u8>, Tail)]) -> Self {
+        let (prefixes, tails): (Vec<_>, Vec<_>) = rules.iter().cloned().unzip();
         let prefixes = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             // The cheapest to build; the vectorised prefilter does the searching.
@@ -109,7 +111,7 @@ impl Search {
 
     /// The next finding that starts in `cursor..until`. Moves `cursor` past all that it has judged.
     fn next(&self, bytes: &[u8], cursor: &mut usize, until: usize) -> Option<Found> {
-        while *cursor < until && !self.tails.is_empty() {
+        while *cursor < until {
             let Some(prefixes) = &self.prefixes else {
                 // Too big to build: nothing can be shown to be clean.
                 let range = std::mem::replace(cursor, until)..until;

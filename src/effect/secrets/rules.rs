@@ -14,8 +14,7 @@ pub const LOOK_BEHIND: usize = 6;
 const TASK_TOKEN: &str = "eyJ0eXAiOiJKV1QiLCJhbGciOiJIUzI1NiJ9.eyJpc3MiOiJlZmZlY3RnYXRl";
 
 /// Name, shape, prefixes, and the pattern of the rest. Lengths are loose where a vendor does not
-/// promise one. The vectorised search takes at most 64 prefixes, and is several times faster than
-/// its fallback.
+/// promise one.
 #[rustfmt::skip]
 const TOKENS: &[(&str, Shape, &[&str], &str)] = &[
     ("task_token", Shape::Token, &[TASK_TOKEN], r"Ii[w-z][\w-]*\.[\w-]{43}"),
@@ -51,7 +50,7 @@ const TOKENS: &[(&str, Shape, &[&str], &str)] = &[
 const GAP: &str = r#"([^[:alnum:]]|\\[nrt]|\\u000[aAdD]|&#x?[[:xdigit:]]{1,2};|[bur]["'])"#;
 /// A base64 character, also as JSON encoders escape it.
 const BASE64: &str = r"([[:alnum:]+/=]|\\/|\\u00[23][bBdD])";
-/// The value of a header. It stops at two dashes, so it never reads into the next key.
+/// The value of a header. It stops at two dashes, which bounds the work on a run of false keys.
 const VALUE: &str = r"(-?[^\r\n\\-])*";
 
 static PLACEHOLDER: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -97,7 +96,7 @@ pub fn built_in() -> Vec<(Vec<u8>, Tail)> {
     let header = format!("(Proc-Type|DEK-Info|Version|Comment|Charset):{VALUE}");
     let lines = format!("({GAP}*[[:alnum:]]{BASE64}{{39,}})+");
     let last_lines = format!("(({GAP}*{BASE64}+){{1,2}}{GAP}*-- ?END {label})?");
-    let armoured = format!("{label}({GAP}*{header})*{lines}{last_lines}");
+    let armoured = format!("{label}({GAP}*{header}){{0,6}}{lines}{last_lines}");
     let putty = format!(r"\d+{GAP}+({GAP}*{BASE64}{{20,}})+({GAP}*{BASE64}+{GAP}+Private-MAC)?");
     for (prefix, pattern) in [("BEGIN ", armoured), ("Private-Lines: ", putty)] {
         rules.push((

@@ -168,6 +168,15 @@ fn credentials_and_task_tokens_are_found_in_base64_at_every_offset() {
 }
 
 #[test]
+fn every_one_of_many_credentials_is_found() {
+    let credentials = Vec::from_iter((20..70).map(|length| draw(ALNUM, length)));
+    let scanner = Scanner::new(credentials.iter().map(|it| it.clone().into()));
+    let text = credentials.join(" ");
+    assert_eq!(scanner.find_in(text.as_bytes()).unwrap().len(), 50);
+    assert!(scanner.searches().all(|it| it.tails.len() <= MOST_PREFIXES));
+}
+
+#[test]
 fn a_stream_gives_the_findings_of_a_slice_across_a_chunk_boundary() {
     let credential = draw(ALNUM, 40);
     let scanner = Scanner::new([credential.clone().into()]);
