@@ -1,0 +1,100 @@
+//! Runs effectgate and its peers side by side on loopback. `README.md` here has the method.
+
+mod client;
+mod load;
+mod origin;
+mod peers;
+mod process;
+mod report;
+mod workloads;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::{Parser, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+
+use origin::Origin;
+use peers::Peer;
+use process::Cores;
+use workloads::{Effort, Workload};
+
+/// No single measurement may take longer, whatever a proxy does.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Benchmarks effectgate beside its peers.
+#[derive(Parser)]
+#[command(bin_name = "loadtest/run")]
+struct Options {
+    /// The workloads to run [default: all]
+    workloads: Vec<Workload>,
+    /// The proxies to run, separated by commas; ratios are to the first [default: all]
+    #[arg(long, value_delimiter = ',')]
+    peers: Vec<Peer>,
+    /// One short round: proves the set-up, but its figures are rough
+    #[arg(long)]
+    quick: bool,
+    /// Passed by `cargo bench`, and not by `cargo test --all-targets`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    if !options.bench {
+        return Ok(());
+    }
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    // Dropping the run ends its children and removes their files.
+    tokio::select! {
+        outcome = run(&options) => outcome,
+        _ = interrupt.recv() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
+    }
+}
+
+async fn run(options: &Options) -> Result<()> {
+    let effort = if options.quick {
+        Effort::QUICK
+    } else {
+        Effort::FULL
+    };
+    let peers = or_all(&options.peers);
+    let cores = Cores::claim()?;
+    let origin = Origin::start(cores.load).await?;
+    for &workload in or_all(&options.workloads) {
+        let mut samples = vec![Vec::new(); peers.len()];
+        for round in 0..effort.rounds {
+            // Each round starts with another peer, so that drift favours none.
+            for turn in (round..round + peers.len()).map(|turn| turn % peers.len()) {
+                let measure = async {
+                    let proxy = peers[turn].start(&origin, cores.proxy).await?;
+                    let sample = workload.measure(&proxy, &origin, effort).await;
+                    sample.with_context(|| proxy.process.last_words())
+                };
+                let sample = tokio::time::timeout(PATIENCE, measure).await;
+                let sample = sample.unwrap_or_else(|late| Err(late.into()));
+                let what = || format!("{} through {}", name(&workload), name(&peers[turn]));
+                samples[turn].push(sample.with_context(what)?);
+            }
+        }
+        report::print(workload, peers, &samples);
+    }
+    Ok(())
+}
+
+fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
+    if chosen.is_empty() {
+        T::value_variants()
+    } else {
+        chosen
+    }
+}
+
+/// What the command line calls a peer or a workload.
+fn name(value: &impl ValueEnum) -> String {
+    let value = value.to_possible_value().unwrap_or_default();
+    value.get_name().to_owned()
+}
