@@ -1,1 +1,30 @@
 //! Reads a pushed pack from disk and finds what it changes.
+//!
+//! `unpack` turns the bytes into objects, `history` picks the commits that are new, and `survey`
+//! gathers what they change. What the pack leaves out comes from the forge through `remote`.
+
+mod baseline;
+mod cache;
+mod decode;
+mod diff;
+mod fault;
+mod fsck;
+mod graph;
+mod history;
+mod inherited;
+mod inspect;
+mod intake;
+mod leaks;
+mod objects;
+mod remote;
+mod shelf;
+mod store;
+mod surplus;
+mod survey;
+mod unpack;
+mod warm;
+mod wire;
+
+pub use cache::Cache;
+pub use inspect::{Forge, Push, inspect};
+pub use warm::warm;

@@ -1,0 +1,193 @@
+//! Goes through the new commits and gathers what they change.
+
+use bstr::BString;
+use foldhash::{HashMap, HashSet};
+use gix_hash::ObjectId;
+use gix_object::Kind;
+
+use super::{
+    Push,
+    baseline::Baseline,
+    diff::{self, CHANGE_OVERHEAD, Diff, Effort, MOST_CHANGE_BYTES},
+    fault::{damaged, too_complex},
+    fsck,
+    graph::Graph,
+    history::History,
+    inherited,
+    leaks::{self, Suspects},
+    objects::{Objects, check_kind},
+    surplus::Reached,
+};
+use crate::effect::{Action, Change, Contents, Leak, NewCommit, Place, Refusal, secrets::Scanner};
+
+struct Survey<'a> {
+    scanner: &'a Scanner,
+    contents: Contents,
+    /// The first commit to make each change, and whether it is a merge.
+    changes: HashMap<(BString, Action), (ObjectId, bool)>,
+    change_bytes: usize,
+    new_blobs: HashSet<ObjectId>,
+    suspects: Suspects,
+    reached: Reached,
+}
+
+pub fn survey(
+    push: &Push,
+    history: History,
+    graph: &mut Graph,
+    scanner: &Scanner,
+) -> Result<Contents, Refusal> {
+    let History {
+        commits,
+        strays,
+        update,
+    } = history;
+    let mut survey = Survey {
+        scanner,
+        contents: Contents {
+            update,
+            strays,
+            ..Contents::default()
+        },
+        changes: HashMap::default(),
+        change_bytes: 0,
+        new_blobs: HashSet::default(),
+        suspects: Suspects::default(),
+        reached: Reached::new(&graph.objects.pushed),
+    };
+    for &id in &commits {
+        survey.read_commit(id, &graph.objects)?;
+    }
+    survey.diff_all(commits, graph)?;
+    survey.finish(push, graph)
+}
+
+impl Survey<'_> {
+    fn read_commit(&mut self, id: ObjectId, objects: &Objects) -> Result<(), Refusal> {
+        let content = objects.get(id, Kind::Commit)?.unwrap_or_default();
+        let commit = fsck::parse_commit(id, &content)?;
+        let (Ok(author), Ok(committer)) = (commit.author(), commit.committer()) else {
+            return Err(damaged(format!("commit {id} has no author or committer")));
+        };
+        let rules = leaks::rules_in(self.scanner, &content);
+        let name = |address: &[u8]| leaks::name(self.scanner, address.into());
+        self.contents.commits.push(NewCommit {
+            id: id.into(),
+            author: name(author.email).0,
+            committer: name(committer.email).0,
+        });
+        let leak = |rule| Leak {
+            rule,
+            commit: id.into(),
+            place: Place::Commit,
+        };
+        self.contents.leaks.extend(rules.into_iter().map(leak));
+        self.contents.bytes += commit.message.len() as u64;
+        self.reached.mark(&id, &objects.pushed);
+        Ok(())
+    }
+
+    /// A commit whose trees are not at hand waits for the next round, so that one fetch serves all.
+    fn diff_all(&mut self, mut commits: Vec<ObjectId>, graph: &mut Graph) -> Result<(), Refusal> {
+        let mut effort = Effort::default();
+        let mut round = 0;
+        while !commits.is_empty() {
+            let mut missing = HashSet::default();
+            for id in std::mem::take(&mut commits) {
+                let node = graph.node(id)?;
+                let baseline = Baseline::of(&node.parents, graph)?;
+                let diff = diff::diff(node.tree, &baseline, &graph.objects, &mut effort)?;
+                if diff.missing.is_empty() {
+                    self.add(id, baseline.parents > 1, diff, &graph.objects)?;
+                } else {
+                    missing.extend(diff.missing);
+                    commits.push(id);
+                }
+            }
+            graph.objects.fetch_trees(Vec::from_iter(missing), round)?;
+            round += 1;
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        commit: ObjectId,
+        is_merge: bool,
+        diff: Diff,
+        objects: &Objects,
+    ) -> Result<(), Refusal> {
+        for tree in &diff.trees {
+            self.reached.mark(tree, &objects.pushed);
+        }
+        // A blob that a parent holds is only moved: it was checked, or the base has it.
+        let held: HashSet<_> = diff.edits.iter().flat_map(|edit| &edit.before).collect();
+        let mut fresh = Vec::new();
+        for edit in &diff.edits {
+            let Some(blob) = edit.blob else { continue };
+            self.reached.mark(&blob, &objects.pushed);
+            if !held.contains(&blob) {
+                self.new_blobs.insert(blob);
+                fresh.push((edit, blob));
+            }
+        }
+        self.change_bytes += self
+            .suspects
+            .add(commit, &fresh, &diff.edits, &objects.pushed);
+        for edit in diff.edits {
+            let size = edit.path.len() + CHANGE_OVERHEAD;
+            self.changes
+                .entry((edit.path, edit.action))
+                .or_insert_with(|| {
+                    self.change_bytes += size;
+                    (commit, is_merge)
+                });
+        }
+        if self.change_bytes > MOST_CHANGE_BYTES {
+            return Err(too_complex("it changes too many files"));
+        }
+        Ok(())
+    }
+
+    fn finish(self, push: &Push, graph: &mut Graph) -> Result<Contents, Refusal> {
+        let mut contents = self.contents;
+        let objects = &mut graph.objects;
+        // The forge keeps objects of other branches and of refused pushes, so having one proves
+        // nothing about it.
+        objects.fetch_blobs(self.new_blobs.iter().copied().collect())?;
+        for id in self.new_blobs {
+            if let Some(object) = objects.pushed.get(&id).or(objects.remote.fetched.get(&id)) {
+                check_kind(id, object.kind, Kind::Blob)?;
+                contents.bytes += object.size;
+            }
+        }
+        contents
+            .leaks
+            .extend(self.suspects.convict(objects, self.scanner)?);
+        contents.surplus = self.reached.surplus(push.new.id(), objects)?;
+
+        let mut changes = Vec::from_iter(self.changes);
+        changes.sort_unstable();
+        contents.changes.reserve_exact(changes.len());
+        for ((path, action), (commit, in_merge)) in changes {
+            let (path, secret) = leaks::name(self.scanner, path);
+            let commit = commit.into();
+            if let (Some(rule), Action::Add) = (secret, action) {
+                contents.leaks.push(Leak {
+                    rule,
+                    commit,
+                    place: Place::FileName(path.clone()),
+                });
+            }
+            contents.changes.push(Change {
+                path,
+                action,
+                commit,
+                in_merge,
+                inherited: false,
+            });
+        }
+        inherited::mark(&mut contents.changes, push, graph)?;
+        Ok(contents)
+    }
+}
