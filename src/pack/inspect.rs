@@ -61,7 +61,7 @@ pub fn inspect(
 ) -> Result<Contents, Refusal> {
     let hash = push.new.id().kind();
     let mut remote = Remote::new(forge, cache.scope(push.repo), hash, limits, push.scratch);
-    let pushed = unpack(push, &mut remote, scanner)?;
+    let pushed = unpack(push.pack, push.scratch, &mut remote, scanner)?;
     let mut graph = Graph::new(Objects { pushed, remote });
     let history = history::trace(push, &mut graph)?;
     let contents = survey(push, history, &mut graph, scanner)?;
@@ -73,11 +73,12 @@ pub fn inspect(
 }
 
 pub(super) fn unpack<'a>(
-    push: &Push<'a>,
+    pack: &File,
+    scratch: &'a Path,
     remote: &mut Remote,
     scanner: &Scanner,
 ) -> Result<Store<'a>, Refusal> {
-    let size = push.pack.metadata().map_err(unreadable)?.len();
+    let size = pack.metadata().map_err(unreadable)?.len();
     let limit = remote.limits.packed_bytes;
     if size > limit {
         return Err(Refusal::too_large(
@@ -86,14 +87,14 @@ pub(super) fn unpack<'a>(
             "push.packed_bytes",
         ));
     }
-    let mut pushed = Store::new(push.scratch);
+    let mut pushed = Store::new(scratch);
     let intake = Intake::new(
         &mut pushed,
         Blobs::Scan(scanner),
         remote.hash,
         remote.limits,
     );
-    let unpacker = Unpacker::read(Span::new(push.pack, 0..size), intake, push.scratch)?;
+    let unpacker = Unpacker::read(Span::new(pack, 0..size), intake, scratch)?;
     remote.complete(&unpacker)?;
     unpacker.finish()?;
     Ok(pushed)

@@ -21,6 +21,8 @@ mod shelf;
 mod store;
 mod surplus;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod unpack;
 mod warm;
 mod wire;

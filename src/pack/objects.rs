@@ -49,7 +49,7 @@ impl Objects<'_> {
     }
 
     pub fn fetch_blobs(&mut self, mut ids: Vec<ObjectId>) -> Result<(), Refusal> {
-        ids.retain(|id| !self.is_pushed(id) && self.remote.fetched.get(id).is_none());
+        ids.retain(|id| !self.is_pushed(id));
         self.fetch(ids, Filter::Nothing, Blobs::Keep)
     }
 
@@ -61,7 +61,7 @@ impl Objects<'_> {
     ) -> Result<(), Refusal> {
         ids.sort_unstable();
         ids.dedup();
-        if !ids.is_empty() && self.remote.fetch_objects(&ids, filter, blobs)? == Answer::Missing {
+        if self.remote.fetch_objects(&ids, filter, blobs)? == Answer::Missing {
             return Err(damaged(
                 "it refers to an object that neither it nor the forge has",
             ));

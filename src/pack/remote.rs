@@ -78,18 +78,27 @@ impl<'a> Remote<'a> {
         filter: Filter,
         blobs: Blobs,
     ) -> Result<Answer, Refusal> {
-        // The depth keeps an id that turns out to be a commit from bringing its history.
-        let answer = self.fetch(
-            &Fetch {
-                wants,
+        // Git filters out even a wanted object if it first meets it below another wanted tree. So
+        // what a pack lists last is asked for first, and what is still left out is asked for again.
+        let mut wants: Vec<_> = wants.iter().rev().copied().collect();
+        let mut asked = usize::MAX;
+        loop {
+            wants.retain(|id| self.fetched.get(id).is_none());
+            if wants.is_empty() {
+                return Ok(Answer::Pack);
+            }
+            // The depth keeps an id that turns out to be a commit from bringing its history.
+            let fetch = Fetch {
+                wants: &wants,
                 haves: &[],
                 depth: Some(1),
                 filter,
-            },
-            blobs,
-        )?;
-        let complete = wants.iter().all(|id| self.fetched.get(id).is_some());
-        Ok(if complete { answer } else { Answer::Missing })
+            };
+            if wants.len() == asked || self.fetch(&fetch, blobs)? == Answer::Missing {
+                return Ok(Answer::Missing);
+            }
+            asked = wants.len();
+        }
     }
 
     /// Those of `commits` that are not ancestors of `tips`, or `None` if the forge lacks one.
