@@ -25,7 +25,7 @@ struct Survey<'a> {
     contents: Contents,
     /// The first commit to make each change, and whether it is a merge.
     changes: HashMap<(BString, Action), (ObjectId, bool)>,
-    change_bytes: usize,
+    memory: usize,
     new_blobs: HashSet<ObjectId>,
     suspects: Suspects,
     reached: Reached,
@@ -50,7 +50,7 @@ pub fn survey(
             ..Contents::default()
         },
         changes: HashMap::default(),
-        change_bytes: 0,
+        memory: 0,
         new_blobs: HashSet::default(),
         suspects: Suspects::default(),
         reached: Reached::new(&graph.objects.pushed),
@@ -69,6 +69,7 @@ impl Survey<'_> {
         let (Ok(author), Ok(committer)) = (commit.author(), commit.committer()) else {
             return Err(damaged(format!("commit {id} has no author or committer")));
         };
+        self.hold(author.email.len() + committer.email.len())?;
         let rules = leaks::rules_in(self.scanner, &content);
         let name = |address: &[u8]| leaks::name(self.scanner, address.into());
         self.contents.commits.push(NewCommit {
@@ -131,7 +132,7 @@ impl Survey<'_> {
                 fresh.push((edit, blob));
             }
         }
-        self.change_bytes += self
+        let mut memory = self
             .suspects
             .add(commit, &fresh, &diff.edits, &objects.pushed);
         for edit in diff.edits {
@@ -139,12 +140,18 @@ impl Survey<'_> {
             self.changes
                 .entry((edit.path, edit.action))
                 .or_insert_with(|| {
-                    self.change_bytes += size;
+                    memory += size;
                     (commit, is_merge)
                 });
         }
-        if self.change_bytes > MOST_CHANGE_BYTES {
-            return Err(too_complex("it changes too many files"));
+        self.hold(memory)
+    }
+
+    /// Counts memory for paths and addresses, which a small pack can spell out at great length.
+    fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
+        self.memory += bytes;
+        if self.memory > MOST_CHANGE_BYTES {
+            return Err(too_complex("the list of its changes is too long"));
         }
         Ok(())
     }

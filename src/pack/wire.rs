@@ -139,3 +139,32 @@ impl<R: Read> Packets<R> {
             })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::effect::Code;
+
+    #[test]
+    fn only_a_whole_answer_within_the_limit_is_a_pack() {
+        let scratch = std::env::temp_dir();
+        let read = |answer: &[u8], limit| {
+            let outcome = read_answer(answer, limit, &Shelf::new(&scratch));
+            outcome
+                .map(|answer| answer == Answer::Pack)
+                .map_err(|refusal| refusal.code)
+        };
+        let whole = b"000dpackfile\n0006\x02.0009\x01PACK0000";
+        assert_eq!(read(whole, 99), Ok(true));
+        assert_eq!(read(whole, 20), Err(Code::TooLarge));
+        assert_eq!(read(b"0013ERR not our ref", 99), Ok(false));
+        let cut = (0..whole.len()).map(|end| &whole[..end]);
+        for broken in cut.chain([
+            &b"<html>"[..],
+            b"000aERR no",
+            b"000dpackfile\n0006\x03.0000",
+        ]) {
+            assert_eq!(read(broken, 99), Err(Code::UpstreamFailed));
+        }
+    }
+}
