@@ -6,4 +6,14 @@ pub mod effect;
 
 pub mod grant;
 
+pub mod dialect;
+
 pub mod pack;
+
+pub mod ledger;
+
+pub mod upstream;
+
+pub mod credential;
+
+pub mod evidence;

@@ -86,13 +86,18 @@ impl Default for PushLimits {
 }
 
 /// Reads a duration such as `"30m"`. The cap keeps clock arithmetic from overflowing.
-pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
-    let text = String::deserialize(deserializer)?;
-    match humantime::parse_duration(&text) {
+    // To the library "30M" is thirty months, which nobody who types it means.
+    match humantime::parse_duration(&text.to_ascii_lowercase()) {
         Ok(duration) if !duration.is_zero() && duration <= LONGEST => Ok(duration),
-        _ => Err(serde::de::Error::custom(format!(
-            "{text:?} is not a duration between 1ms and a year; write it like \"90s\", \"30m\" or \"2h\""
-        ))),
+        _ => Err(format!(
+            "{} is not a duration of up to a year, such as \"90s\", \"30m\" or \"2h\"",
+            super::quoted(text)
+        )),
     }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    parse_duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }

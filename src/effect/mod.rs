@@ -1,12 +1,24 @@
 //! The vocabulary that every layer shares: effects, names, revisions and refusals. No I/O.
 
 mod contents;
+mod digest;
+mod effects;
 mod limits;
+mod names;
+mod origin;
 mod refusal;
 mod revision;
 pub mod secrets;
+mod service;
+mod target;
 
 pub use contents::{Action, Change, Contents, Leak, Name, NewCommit, Place, Stray, Update};
-pub use limits::{Limits, PushLimits, duration};
+pub use digest::Digest;
+pub use effects::{Effect, RefUpdate};
+pub use limits::{Limits, PushLimits, parse_duration};
+pub use names::{Branch, RepoName, TaskName, quoted, shell_word};
+pub use origin::Origin;
 pub use refusal::{Code, Refusal};
 pub use revision::Revision;
+pub use service::{Service, ServiceKind};
+pub use target::{Target, decoded};

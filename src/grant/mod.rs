@@ -1,8 +1,23 @@
 //! One task's authority: the grant format, and the decision that applies it. No I/O.
 
 mod contents;
+mod decide;
+mod facts;
+mod file;
+mod fill;
+mod mistake;
 mod path_pattern;
+mod permit;
 mod protected;
+mod push;
+mod route;
+mod rules;
 
 pub use contents::ContentRules;
+pub use decide::decide;
+pub use facts::{BranchState, Facts};
+pub use file::GrantSource;
+pub use mistake::Mistake;
 pub use path_pattern::{AddressPattern, BadPattern, PathPattern};
+pub use permit::{Budget, Permit, ReadPermit, Retry, Scope, WritePermit};
+pub use rules::{Base, Grant, HttpRule, PushRule, RepoRule};

@@ -1,0 +1,113 @@
+//! The named fields of a forge write, from its JSON or form body and its query.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{Request, client_credentials::is_credential_field, json};
+use crate::effect::{Refusal, quoted};
+
+/// Names are in lower case, as Go's decoder ignores case.
+pub struct Fields(BTreeMap<String, Value>);
+
+impl Fields {
+    pub fn read(request: &Request, body: &[u8]) -> Result<Self, Refusal> {
+        let mut fields = Self(BTreeMap::new());
+        fields.add_form(request.target.query().unwrap_or_default().as_bytes())?;
+        let use_json = "Send the fields as JSON, with Content-Type: application/json.";
+        match request.media_type().as_deref() {
+            _ if body.is_empty() => {}
+            Some(kind) if kind == "application/json" || kind.ends_with("+json") => {
+                let Value::Object(object) = json::parse(body)? else {
+                    return Err(Refusal::ambiguous("The body must be a JSON object."));
+                };
+                object
+                    .into_iter()
+                    .try_for_each(|(name, value)| fields.add(&name, value))?;
+            }
+            Some("application/x-www-form-urlencoded")
+                if body.trim_ascii_start().starts_with(b"{") =>
+            {
+                return Err(
+                    Refusal::ambiguous("The body looks like JSON but is sent as a form.")
+                        .next(use_json),
+                );
+            }
+            Some("application/x-www-form-urlencoded") => fields.add_form(body)?,
+            kind => {
+                let message = format!(
+                    "A body of type {} can't be checked.",
+                    quoted(kind.unwrap_or("none"))
+                );
+                return Err(Refusal::ambiguous(message).next(use_json));
+            }
+        }
+        Ok(fields)
+    }
+
+    pub fn text(&mut self, name: &str) -> Result<Option<String>, Refusal> {
+        match self.0.remove(name) {
+            None | Some(Value::Null) => Ok(None),
+            Some(Value::String(text)) => Ok(Some(text)),
+            Some(_) => Err(Refusal::ambiguous(format!(
+                "The field {name} must be text."
+            ))),
+        }
+    }
+
+    /// A marker would make an empty body look filled, so the forge's own check is made here.
+    pub fn required_text(&mut self, name: &str) -> Result<String, Refusal> {
+        let text = self.text(name)?.filter(|text| !text.trim().is_empty());
+        text.ok_or_else(|| Refusal::ambiguous(format!("The field {name} is missing or empty.")))
+    }
+
+    /// Refuses any field that was not taken, except the empty ones that SDKs always send.
+    pub fn finish(self) -> Result<(), Refusal> {
+        match self.0.iter().find(|(_, value)| !is_empty(value)) {
+            None => Ok(()),
+            Some((name, _)) => Err(Refusal::not_granted(format!(
+                "This task may not set {}.",
+                quoted(name)
+            ))
+            .next("Send the request without that field.")),
+        }
+    }
+
+    fn add_form(&mut self, form: &[u8]) -> Result<(), Refusal> {
+        if percent_encoding::percent_decode(form)
+            .decode_utf8()
+            .is_err()
+        {
+            return Err(Refusal::ambiguous("The form is not UTF-8."));
+        }
+        form_urlencoded::parse(form).try_for_each(|(name, value)| self.add(&name, value.into()))
+    }
+
+    fn add(&mut self, name: &str, value: Value) -> Result<(), Refusal> {
+        const MOST_FIELDS: usize = 1000;
+        if is_credential_field(name, value.as_str().unwrap_or_default(), &[])? {
+            return Ok(());
+        }
+        match self.0.insert(name.to_ascii_lowercase(), value) {
+            Some(_) => Err(Refusal::ambiguous(format!(
+                "The field {} is given twice.",
+                quoted(name)
+            ))),
+            None if self.0.len() > MOST_FIELDS => Err(Refusal::ambiguous(format!(
+                "The request has more than {MOST_FIELDS} fields."
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(set) => !set,
+        Value::Number(number) => number.as_u64() == Some(0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(entries) => entries.is_empty(),
+    }
+}

@@ -1,0 +1,150 @@
+//! Git LFS: the batch API, and the object URLs that it hands out.
+
+use bytes::Bytes;
+use http::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    dialect::{Call, Content, Edited, Outbound, Request, Route, forge, json},
+    effect::{Code, Digest, Effect, Refusal, RepoName},
+};
+
+const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
+
+/// Sent on as these fields alone, which leaves the basic transfer and SHA-256, the defaults.
+#[derive(Deserialize, Serialize)]
+struct Batch {
+    operation: Operation,
+    objects: Vec<Object>,
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    reference: Option<Reference>,
+}
+
+#[derive(Deserialize, Serialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Operation {
+    Download,
+    Upload,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Object {
+    oid: Digest,
+    size: u64,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Reference {
+    name: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct LockQuery {
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    reference: Option<Reference>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cursor: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    limit: Option<u32>,
+}
+
+/// `rest` follows `info/lfs`.
+pub fn classify(
+    request: &Request,
+    repo: RepoName,
+    outbound: Outbound,
+    rest: &[&str],
+) -> Result<Route, Refusal> {
+    let prepares = |repo| Effect::PreparePush { repo };
+    match (&request.method, rest) {
+        (&Method::POST, ["objects", "batch"]) => Ok(Route::Body(
+            repo.clone(),
+            Box::new(move |body| {
+                let (batch, outbound) = rebuilt::<Batch>(body, outbound)?;
+                let downloads = batch.operation == Operation::Download;
+                let effect = if downloads {
+                    Effect::Read { repo }
+                } else {
+                    prepares(repo)
+                };
+                Ok(Call::new(effect, outbound).edited(without_credentials))
+            }),
+        )),
+        (&Method::POST, ["verify"]) => Ok(Route::Body(
+            repo.clone(),
+            Box::new(move |body| {
+                Ok(Call::new(
+                    prepares(repo),
+                    rebuilt::<Object>(body, outbound)?.1,
+                ))
+            }),
+        )),
+        (&Method::POST, ["locks", "verify"]) => Ok(Route::Body(
+            repo.clone(),
+            Box::new(move |body| {
+                Ok(Call::new(
+                    prepares(repo),
+                    rebuilt::<LockQuery>(body, outbound)?.1,
+                ))
+            }),
+        )),
+        (&Method::GET | &Method::HEAD, ["locks"] | ["objects", _] | ["objects", _, _]) => {
+            let call = forge::read(repo, outbound);
+            Ok(Route::Head(Call {
+                download: true,
+                ..call
+            }))
+        }
+        (&Method::PUT, ["objects", oid, size]) => {
+            let oid = Digest::from_hex(oid)
+                .ok_or_else(|| Refusal::ambiguous("An LFS object's id is its SHA-256."))?;
+            let effect = Effect::LfsObject {
+                repo,
+                oid,
+                size: forge::number(size)?,
+            };
+            let outbound =
+                outbound.carrying("application/octet-stream", Content::Client(Bytes::new()))?;
+            Ok(Route::Head(Call::new(effect, outbound)))
+        }
+        _ => Err(forge::no_such_route(request)),
+    }
+}
+
+fn rebuilt<T: Serialize + for<'de> Deserialize<'de>>(
+    body: &[u8],
+    outbound: Outbound,
+) -> Result<(T, Outbound), Refusal> {
+    let malformed = |_| Refusal::ambiguous("The body is not what Git LFS sends to this route.");
+    let parsed: T = serde_json::from_value(json::parse(body)?).map_err(malformed)?;
+    let content = Content::Built(serde_json::to_vec(&parsed).map_err(malformed)?.into());
+    Ok((parsed, outbound.carrying(MEDIA_TYPE, content)?))
+}
+
+/// Forges put a credential, ours or one made from it, beside each object's URL.
+fn without_credentials(body: &[u8]) -> Result<Edited, Refusal> {
+    let mut batch: Value = serde_json::from_slice(body)
+        .map_err(|_| Refusal::new(Code::UpstreamFailed, "The forge's LFS answer is not JSON."))?;
+    let mut links = Vec::new();
+    let objects = batch
+        .get_mut("objects")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten();
+    for (name, action) in objects
+        .filter_map(|object| object.get_mut("actions")?.as_object_mut())
+        .flatten()
+    {
+        if let Some(headers) = action.get_mut("header").and_then(Value::as_object_mut) {
+            headers.retain(|name, _| !name.eq_ignore_ascii_case("authorization"));
+        }
+        if name == "download" {
+            links.extend(action["href"].as_str().and_then(|href| href.parse().ok()));
+        }
+    }
+    Ok(Edited {
+        body: batch.to_string().into(),
+        links,
+    })
+}

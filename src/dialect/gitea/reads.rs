@@ -1,0 +1,129 @@
+//! The reads that naming a repository grants: code, issues, pull requests, checks and logs.
+
+use serde_json::Value;
+
+use crate::{
+    dialect::{Call, Edited, Request, Route, forge},
+    effect::{Code, Effect, Refusal, RepoName, Service, decoded},
+};
+
+/// `path` follows `/api/v1`.
+pub fn api(service: &Service, request: &Request, path: &[&str]) -> Result<Route, Refusal> {
+    let (owner, name, rest) = match path {
+        ["version" | "user"] | ["settings", "api" | "attachment" | "repository" | "ui"] => {
+            let outbound = forge::rebuilt(service, request, "/api/v1", path)?;
+            return Ok(Route::Head(Call::new(Effect::ReadForge, outbound)));
+        }
+        ["repos", owner, name, rest @ ..] if is_readable(rest) => (owner, name, rest),
+        _ => return Err(forge::no_such_route(request)),
+    };
+    let repo = forge::repo(service, &[owner, name])?;
+    let outbound = forge::rebuilt(service, request, &format!("/api/v1/repos/{repo}"), rest)?;
+    let mut call = forge::read(repo.clone(), outbound);
+    match rest {
+        ["compare", range @ ..] if range.iter().any(|part| decoded(part).contains(':')) => {
+            let message = "A comparison with `owner:branch` would read another repository.";
+            return Err(Refusal::new(Code::RepoNotGranted, message).by("repo"));
+        }
+        ["issues", _, "timeline" | "dependencies" | "blocks"] => {
+            call = call.edited(move |body| without_other_repos(body, &repo));
+        }
+        ["archive" | "tarball" | "zipball" | "media" | "raw", ..]
+        | ["actions", "artifacts", _, "zip", ..] => {
+            call.download = true;
+        }
+        _ => {}
+    }
+    Ok(Route::Head(call))
+}
+
+/// The downloads that the API's answers link to, outside `/api`.
+pub fn file(
+    service: &Service,
+    request: &Request,
+    name: &[&str],
+    rest: &[&str],
+) -> Result<Route, Refusal> {
+    match rest {
+        ["raw" | "media" | "archive" | "attachments", _, ..]
+        | ["releases", "download", _, _, ..] => {}
+        ["pulls" | "commit", file] if file.ends_with(".diff") || file.ends_with(".patch") => {}
+        _ => return Err(forge::no_such_route(request)),
+    }
+    let repo = forge::repo(service, name)?;
+    let outbound = forge::rebuilt(service, request, &format!("/{repo}"), rest)?;
+    Ok(Route::Head(Call {
+        download: true,
+        ..forge::read(repo, outbound)
+    }))
+}
+
+/// An allow-list, since some GETs reveal credentials: webhooks, mirrors, runner tokens, variables.
+fn is_readable(rest: &[&str]) -> bool {
+    const WHOLE: &[&str] = &[
+        "archive",
+        "assignees",
+        "branch_protections",
+        "branches",
+        "collaborators",
+        "commits",
+        "compare",
+        "contents",
+        "contents-ext",
+        "editorconfig",
+        "file-contents",
+        "git",
+        "issue_config",
+        "issue_templates",
+        "issues",
+        "labels",
+        "languages",
+        "licenses",
+        "media",
+        "milestones",
+        "new_pin_allowed",
+        "pulls",
+        "raw",
+        "releases",
+        "reviewers",
+        "signing-key.gpg",
+        "signing-key.pub",
+        "stargazers",
+        "statuses",
+        "subscribers",
+        "tag_protections",
+        "tags",
+        "tarball",
+        "times",
+        "topics",
+        "zipball",
+    ];
+    match rest {
+        []
+        | [
+            "actions",
+            "artifacts" | "jobs" | "runs" | "tasks" | "workflows",
+            ..,
+        ] => true,
+        [first, ..] => WHOLE.contains(first),
+    }
+}
+
+/// These lists carry whole issues of whichever repositories the credential can see.
+fn without_other_repos(body: &[u8], repo: &RepoName) -> Result<Edited, Refusal> {
+    let entries: Option<Vec<Value>> = serde_json::from_slice(body).map_err(|_| {
+        Refusal::new(
+            Code::UpstreamFailed,
+            "The forge's answer is not a JSON list.",
+        )
+    })?;
+    let mut entries = entries.unwrap_or_default();
+    entries.retain(|entry| {
+        let issues = [entry, &entry["ref_issue"], &entry["dependent_issue"]];
+        let mut homes = issues
+            .into_iter()
+            .filter_map(|issue| issue["repository"]["full_name"].as_str());
+        homes.all(|home| home.eq_ignore_ascii_case(repo.as_str()))
+    });
+    Ok(Value::from(entries).to_string().into_bytes().into())
+}

@@ -1,0 +1,133 @@
+//! What a request would do, whatever way it was spelled.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Branch, Digest, RepoName, Revision, quoted};
+
+/// The serialised form goes into refusals, the audit log and the ledger, so it leaves out
+/// everything that the agent wrote freely.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Effect {
+    /// A call that only an `[[http]]` rule can tell to be a read or a write.
+    Http {
+        method: String,
+        path: String,
+    },
+    /// A GET of exactly the URL that an allowed answer pointed to.
+    Download,
+    /// A read that shows no repository, such as the forge's version.
+    ReadForge,
+    Read {
+        repo: RepoName,
+    },
+    /// A step before a push that changes nothing but needs the right to push.
+    PreparePush {
+        repo: RepoName,
+    },
+    Push {
+        repo: RepoName,
+        updates: Vec<RefUpdate>,
+    },
+    LfsObject {
+        repo: RepoName,
+        oid: Digest,
+        size: u64,
+    },
+    PullRequest {
+        repo: RepoName,
+        head: Branch,
+        base: Branch,
+        #[serde(skip)]
+        title: String,
+        #[serde(skip)]
+        body: String,
+    },
+    Comment {
+        repo: RepoName,
+        number: u64,
+        #[serde(skip)]
+        body: String,
+    },
+}
+
+/// One command of a push. `None` is "no such ref".
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RefUpdate {
+    #[serde(rename = "ref")]
+    pub name: String,
+    pub old: Option<Revision>,
+    pub new: Option<Revision>,
+}
+
+impl Effect {
+    pub fn repo(&self) -> Option<&RepoName> {
+        match self {
+            Self::Http { .. } | Self::Download | Self::ReadForge => None,
+            Self::Read { repo }
+            | Self::PreparePush { repo }
+            | Self::Push { repo, .. }
+            | Self::LfsObject { repo, .. }
+            | Self::PullRequest { repo, .. }
+            | Self::Comment { repo, .. } => Some(repo),
+        }
+    }
+
+    /// Whether doing it twice is the same as doing it once.
+    pub fn is_idempotent(&self) -> bool {
+        match self {
+            // A push names the revision that it replaces, so only one of two can land.
+            Self::Push { .. } | Self::LfsObject { .. } => true,
+            Self::Http { method, .. } => matches!(method.as_str(), "PUT" | "DELETE"),
+            _ => false,
+        }
+    }
+
+    /// What the agent wrote, each with the name of its field.
+    pub fn texts(&self) -> Vec<(&'static str, &str)> {
+        match self {
+            Self::PullRequest { title, body, .. } => vec![("title", title), ("body", body)],
+            Self::Comment { body, .. } => vec![("body", body)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Equal for two spellings of one effect. Line endings and outer space are spelling.
+    pub fn fingerprint(&self) -> Digest {
+        let fields = serde_json::to_string(self).unwrap_or_default();
+        let texts = self.texts().into_iter();
+        let texts = texts.map(|(_, text)| text.trim().replace("\r\n", "\n"));
+        Digest::of(std::iter::once(fields).chain(texts))
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Http { method, path } => write!(f, "{method} {}", quoted(path)),
+            Self::Download => write!(f, "download"),
+            Self::ReadForge => write!(f, "read of the forge"),
+            Self::Read { repo } => write!(f, "read of {repo}"),
+            Self::PreparePush { repo } => write!(f, "start of a push to {repo}"),
+            Self::Push { repo, updates } => {
+                write!(f, "push to {repo}")?;
+                updates.iter().try_for_each(|update| write!(f, " {update}"))
+            }
+            Self::LfsObject { repo, oid, .. } => write!(f, "LFS object {oid} in {repo}"),
+            Self::PullRequest {
+                repo, head, base, ..
+            } => write!(f, "pull request in {repo} from {head} into {base}"),
+            Self::Comment { repo, number, .. } => write!(f, "comment on {repo}#{number}"),
+        }
+    }
+}
+
+impl fmt::Display for RefUpdate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let side = |id: Option<Revision>| id.map_or("none".into(), |id| id.short().to_string());
+        let name = self.name.escape_debug();
+        write!(f, "{name} {}..{}", side(self.old), side(self.new))
+    }
+}

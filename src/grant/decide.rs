@@ -1,0 +1,216 @@
+//! The decision: an effect and the facts about it, against a grant.
+
+use std::sync::Arc;
+
+use super::{
+    Budget, Facts, Grant, HttpRule, Permit, ReadPermit, RepoRule, Retry, Scope, WritePermit, push,
+    route::Route, rules::listed,
+};
+use crate::effect::{Branch, Code, Effect, Refusal, Service, quoted};
+
+/// What a rule allows, before it is bound to the effect.
+struct Allowance<'g> {
+    place: Arc<str>,
+    http: Option<&'g Arc<HttpRule>>,
+    write: Option<(&'g Budget, Retry)>,
+}
+
+/// The only source of a [`Permit`].
+pub fn decide(
+    grant: &Grant,
+    service: &Arc<Service>,
+    effect: &Arc<Effect>,
+    facts: &Facts,
+) -> Result<Permit, Refusal> {
+    let allowance = match (&**effect, effect.repo()) {
+        (_, Some(name)) => in_repo(grant.repo(service, name)?, effect, facts)?,
+        (Effect::Http { method, path }, _) => http(grant, service, method, path)?,
+        (Effect::Download, _) => match &facts.pointed_to {
+            Some(rule) => Allowance {
+                http: rule.as_ref(),
+                ..Allowance::read("redirects".into())
+            },
+            None => return Err(grant.host_not_granted(&service.origin)),
+        },
+        (Effect::ReadForge, _) if grant.services.contains(service) => {
+            Allowance::read("repo".into())
+        }
+        _ => return Err(grant.host_not_granted(&service.origin)),
+    };
+    no_secrets(facts).map_err(|refusal| refusal.by(&*allowance.place))?;
+    let scope = Scope {
+        service: service.clone(),
+        effect: effect.clone(),
+        place: allowance.place,
+        http: allowance.http.cloned(),
+    };
+    Ok(match allowance.write {
+        None => Permit::Read(ReadPermit(scope)),
+        Some((budget, retry)) => Permit::Write(WritePermit {
+            scope,
+            budget: budget.clone(),
+            retry,
+        }),
+    })
+}
+
+impl<'g> Allowance<'g> {
+    fn read(place: Arc<str>) -> Self {
+        Self {
+            place,
+            http: None,
+            write: None,
+        }
+    }
+
+    fn write(place: Arc<str>, budget: &'g Budget, retry: Retry) -> Self {
+        Self {
+            write: Some((budget, retry)),
+            ..Self::read(place)
+        }
+    }
+}
+
+fn http<'g>(
+    grant: &'g Grant,
+    service: &Arc<Service>,
+    method: &str,
+    path: &str,
+) -> Result<Allowance<'g>, Refusal> {
+    let rules = || {
+        grant
+            .http
+            .iter()
+            .filter(|rule| Arc::ptr_eq(&rule.service, service))
+    };
+    let fits = |routes: &[Route]| routes.iter().any(|route| route.matches(method, path));
+    let reads = rules().find(|rule| fits(&rule.read));
+    let writes = rules().find(|rule| fits(&rule.write));
+    // `read = ["POST /v1/search"]` beside `write = ["POST /v1/**"]` means the exception, and so
+    // does the reverse. Where neither is narrower, counting the request is the safe reading.
+    let narrowness = |routes: &[Route]| {
+        let fitting = routes.iter().filter(|route| route.matches(method, path));
+        fitting.map(Route::narrowness).max()
+    };
+    let (rule, write) = match (reads, writes) {
+        (Some(read), Some(write)) if narrowness(&read.read) > narrowness(&write.write) => {
+            (read, None)
+        }
+        (_, Some(rule)) => (rule, Some((&rule.budget, Retry::NewUnlessAbandoned))),
+        (Some(rule), None) => (rule, None),
+        (None, None) => {
+            let granted = listed(rules().flat_map(|rule| rule.read.iter().chain(&rule.write)));
+            let (path, name) = (quoted(path), &service.name);
+            let place = rules().next().map_or("http", |rule| &rule.place);
+            return Err(Refusal::not_granted(format!(
+                "This task may not {method} {path} on {name}. It may: {granted}."
+            ))
+            .by(place)
+            .next("Ask the operator to add the route to the rule's `read` or `write`."));
+        }
+    };
+    Ok(Allowance {
+        place: rule.place.clone(),
+        http: Some(rule),
+        write,
+    })
+}
+
+fn in_repo<'g>(
+    repo: &'g RepoRule,
+    effect: &Effect,
+    facts: &Facts,
+) -> Result<Allowance<'g>, Refusal> {
+    let place = |table: &str| -> Arc<str> { format!("{}.{table}", repo.place).into() };
+    let (place, allowed) = match effect {
+        Effect::Read { .. } => (repo.place.clone(), Ok(None)),
+        Effect::PreparePush { .. } => (place("push"), push::rule(repo).map(|_| None)),
+        Effect::Push { updates, .. } => {
+            (place("push"), push::check(repo, updates, facts).map(Some))
+        }
+        Effect::LfsObject { .. } => (
+            place("push"),
+            push::rule(repo).map(|rule| Some((&rule.uploads, Retry::SentAgain))),
+        ),
+        Effect::PullRequest { head, base, .. } => (
+            place("pull_request"),
+            pull_request(repo, head, base, facts).map(Some),
+        ),
+        Effect::Comment { number, .. } => {
+            (place("comment"), comment(repo, *number, facts).map(Some))
+        }
+        Effect::Http { .. } | Effect::Download | Effect::ReadForge => {
+            return Err(Refusal::not_granted(format!(
+                "No rule covers this {effect}."
+            )));
+        }
+    };
+    match allowed {
+        Ok(None) => Ok(Allowance::read(place)),
+        Ok(Some((budget, retry))) => Ok(Allowance::write(place, budget, retry)),
+        Err(refusal) if refusal.rule.is_some() => Err(refusal),
+        Err(refusal) => Err(refusal.by(&*place)),
+    }
+}
+
+fn pull_request<'g>(
+    repo: &'g RepoRule,
+    head: &Branch,
+    base: &Branch,
+    facts: &Facts,
+) -> Result<(&'g Budget, Retry), Refusal> {
+    let (Some(rule), Some(push)) = (&repo.pull_request, &repo.push) else {
+        return Err(missing_rule(repo, "open pull requests", "pull_request"));
+    };
+    let (from, into) = (&push.branch, repo.proposes_into());
+    if head != from || Some(base) != into.as_ref() {
+        let into = listed(into);
+        let message = format!(
+            "This task may open a pull request only from {from} into {into}, not from {head} into {base}."
+        );
+        return Err(Refusal::new(Code::RefNotGranted, message)
+            .next(format!("Open it with head {from} and base {into}.")));
+    }
+    push::state(facts)?.require(head, facts.tip)?;
+    Ok((&rule.budget, Retry::Replayed))
+}
+
+fn comment<'g>(
+    repo: &'g RepoRule,
+    number: u64,
+    facts: &Facts,
+) -> Result<(&'g Budget, Retry), Refusal> {
+    let rule = (repo.comment.as_ref()).ok_or_else(|| missing_rule(repo, "comment", "comment"))?;
+    let open_to_it = || rule.on.iter().chain(&facts.own_pull_requests);
+    if !open_to_it().any(|granted| *granted == number) {
+        let granted = listed(open_to_it().map(|number| format!("#{number}")));
+        let message =
+            format!("This task may not comment on #{number}. It may comment on: {granted}.");
+        return Err(Refusal::not_granted(message).next(format!(
+            "Ask the operator to add {number} to `on` in [repo.comment]."
+        )));
+    }
+    let retry = if rule.repeat {
+        Retry::NewUnlessAbandoned
+    } else {
+        Retry::Replayed
+    };
+    Ok((&rule.budget, retry))
+}
+
+fn missing_rule(repo: &RepoRule, action: &str, table: &str) -> Refusal {
+    Refusal::not_granted(format!("This task may not {action} in {}.", repo.name))
+        .next(format!("Ask the operator for a [repo.{table}] rule."))
+}
+
+fn no_secrets(facts: &Facts) -> Result<(), Refusal> {
+    if facts.secrets.is_empty() {
+        return Ok(());
+    }
+    let found = facts
+        .secrets
+        .iter()
+        .map(|(place, rule)| format!("{rule} in the {place}"));
+    let message = format!("This would publish a secret: {}.", listed(found));
+    Err(Refusal::new(Code::SecretDetected, message).next("Take the secret out and send it again."))
+}

@@ -1,0 +1,97 @@
+//! Fills `${name}` into a grant's strings after parsing, so that a value is only ever a literal.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    str::FromStr,
+};
+
+use toml::Spanned;
+
+use super::Mistake;
+use crate::effect::quoted;
+
+pub type Text = Spanned<String>;
+
+pub struct Filler<'a> {
+    values: &'a BTreeMap<String, String>,
+    used: RefCell<BTreeSet<&'a str>>,
+}
+
+impl<'a> Filler<'a> {
+    pub fn new(values: &'a BTreeMap<String, String>) -> Self {
+        Self {
+            values,
+            used: RefCell::default(),
+        }
+    }
+
+    pub fn parse<T: FromStr<Err: Display>>(&self, text: &Text) -> Result<T, Mistake> {
+        self.pattern(text, str::to_owned)
+    }
+
+    pub fn optional<T: FromStr<Err: Display>>(
+        &self,
+        text: &Option<Text>,
+    ) -> Result<Option<T>, Mistake> {
+        text.as_ref().map(|text| self.parse(text)).transpose()
+    }
+
+    /// `escape` makes a value stand for itself in the patterns' language.
+    pub fn patterns<T: FromStr<Err: Display>>(
+        &self,
+        texts: &[Text],
+        escape: fn(&str) -> String,
+    ) -> Result<Vec<T>, Mistake> {
+        texts
+            .iter()
+            .map(|text| self.pattern(text, escape))
+            .collect()
+    }
+
+    /// A value that nothing uses is most likely a misspelt name.
+    pub fn finish(self) -> Result<(), Mistake> {
+        let used = self.used.into_inner();
+        match self
+            .values
+            .keys()
+            .find(|name| !used.contains(name.as_str()))
+        {
+            Some(name) => Err(Mistake::anywhere(format!(
+                "--set gives {}, but the grant has no ${{{}}}",
+                quoted(name),
+                name.escape_debug()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn pattern<T: FromStr<Err: Display>>(
+        &self,
+        text: &Text,
+        escape: fn(&str) -> String,
+    ) -> Result<T, Mistake> {
+        let mistake = |message: String| Mistake::at(text.span(), message);
+        let mut pieces = text.get_ref().split("${");
+        let mut filled = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let (name, rest) = piece
+                .split_once('}')
+                .ok_or_else(|| mistake("`${` has no closing `}`".into()))?;
+            let shown = name.escape_debug();
+            let (name, value) = (self.values.get_key_value(name))
+                .ok_or_else(|| mistake(format!("${{{shown}}} needs --set {shown}=VALUE")))?;
+            // `docs/${name}/**` with nothing filled in would grant far more than was meant.
+            if value.is_empty() {
+                return Err(mistake(format!("--set {shown}= gives an empty value")));
+            }
+            self.used.borrow_mut().insert(name);
+            filled.push_str(&escape(value));
+            filled.push_str(rest);
+        }
+        filled
+            .parse()
+            .map_err(|error: T::Err| mistake(error.to_string()))
+    }
+}

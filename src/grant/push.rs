@@ -1,0 +1,68 @@
+//! The decision on a push: every command, the expected revision, then the contents.
+
+use super::{BranchState, Budget, Facts, PushRule, RepoRule, Retry, rules::listed};
+use crate::effect::{Code, RefUpdate, Refusal, quoted, shell_word};
+
+pub fn check<'g>(
+    repo: &'g RepoRule,
+    updates: &[RefUpdate],
+    facts: &Facts,
+) -> Result<(&'g Budget, Retry), Refusal> {
+    let rule = rule(repo)?;
+    let update = rule.only_update(updates)?;
+    let state = state(facts)?;
+    state.require(&rule.branch, facts.tip)?;
+    state.require(&rule.branch, update.old)?;
+    Ok((&rule.budget, Retry::SentAgain))
+}
+
+pub fn rule(repo: &RepoRule) -> Result<&PushRule, Refusal> {
+    repo.push.as_ref().ok_or_else(|| {
+        let message = format!("This task may read {} but not push to it.", repo.name);
+        Refusal::new(Code::RefNotGranted, message).next("Ask the operator for a [repo.push] rule.")
+    })
+}
+
+pub fn state(facts: &Facts) -> Result<&BranchState, Refusal> {
+    facts.branch.as_ref().ok_or_else(|| {
+        Refusal::new(
+            Code::StaleRevision,
+            "The task's record does not say where its branch should be.",
+        )
+    })
+}
+
+impl PushRule {
+    /// The push's one command, if it moves this rule's branch and does nothing else.
+    pub fn only_update<'u>(&self, updates: &'u [RefUpdate]) -> Result<&'u RefUpdate, Refusal> {
+        let branch = &self.branch;
+        let others = updates.iter().filter(|update| !branch.is(&update.name));
+        let others: Vec<_> = others.map(|update| short_name(&update.name)).collect();
+        let message = match updates {
+            _ if !others.is_empty() => {
+                format!(
+                    "This task may push only to {branch}, not {}.",
+                    listed(others)
+                )
+            }
+            [update] if update.new.is_some() => return Ok(update),
+            [_] => format!("This task may push to {branch} but not delete it."),
+            _ => {
+                return Err(Refusal::ambiguous(format!(
+                    "A push must name {branch} exactly once."
+                )));
+            }
+        };
+        let refspec = shell_word(&format!("HEAD:{branch}"));
+        Err(Refusal::new(Code::RefNotGranted, message).next(format!("git push origin {refspec}")))
+    }
+}
+
+fn short_name(full_ref: &str) -> String {
+    let name = full_ref.strip_prefix("refs/heads/").unwrap_or(full_ref);
+    if name.len() <= 200 && name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        name.to_owned()
+    } else {
+        quoted(name).to_string()
+    }
+}

@@ -1,0 +1,203 @@
+//! The `"METHOD /path/**"` patterns of `[[http]]` rules.
+
+use std::{fmt, str::FromStr};
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::effect::{Target, decoded, quoted};
+
+#[derive(Debug)]
+pub struct Route {
+    /// `None` is any method.
+    method: Option<String>,
+    path: String,
+    segments: Vec<Segment>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Segment {
+    /// Decoded text.
+    Literal(String),
+    /// The encoded text around each `*`.
+    Wildcard(Vec<String>),
+    AnyDepth,
+}
+
+impl Route {
+    /// Makes text stand for itself in a pattern.
+    pub fn escape(text: &str) -> String {
+        const SPECIAL: &AsciiSet = &CONTROLS.add(b' ').add(b'*').add(b'%').add(b'?').add(b'#');
+        utf8_percent_encode(text, SPECIAL).to_string()
+    }
+
+    /// `path` is that of a [`Target`].
+    pub fn matches(&self, method: &str, path: &str) -> bool {
+        let method_fits = self
+            .method
+            .as_deref()
+            .is_none_or(|granted| granted == method || (granted == "GET" && method == "HEAD"));
+        method_fits && self.matches_path(path)
+    }
+
+    /// Orders two routes that match one request: the greater one says more of it literally.
+    pub fn narrowness(&self) -> (usize, bool) {
+        (self.path.replace('*', "").len(), self.method.is_some())
+    }
+
+    /// Whether any path below `prefix` can match.
+    pub fn can_match_below(&self, prefix: &str) -> bool {
+        let mut pattern = self.segments.iter();
+        for name in prefix.split('/').skip(1) {
+            match pattern.next() {
+                Some(Segment::AnyDepth) => return true,
+                Some(segment) if segment.matches(name) => {}
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    fn matches_path(&self, path: &str) -> bool {
+        let (mut pattern, mut names) = (self.segments.iter(), path.split('/').skip(1));
+        // Where to start again, one segment later, if what follows the last `**` fails.
+        let mut retry = None;
+        loop {
+            let before = names.clone();
+            match (pattern.next(), names.next()) {
+                (None, None) => return true,
+                (Some(Segment::AnyDepth), Some(_)) if pattern.len() == 0 => return true,
+                (Some(Segment::AnyDepth), Some(_)) => {
+                    retry = Some((pattern.clone(), names));
+                    names = before;
+                }
+                (Some(segment), Some(name)) if segment.matches(name) => {}
+                _ => {
+                    let Some((rest, later)) = &mut retry else {
+                        return false;
+                    };
+                    (pattern, names) = (rest.clone(), later.clone());
+                    if later.next().is_none() {
+                        return false;
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Segment {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        match text {
+            "**" => Ok(Self::AnyDepth),
+            _ if text.contains("**") => Err("`**` must be a whole segment"),
+            _ if text.contains('*') => {
+                Ok(Self::Wildcard(text.split('*').map(Into::into).collect()))
+            }
+            _ => Ok(Self::Literal(decoded(text).into_owned())),
+        }
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        match self {
+            Self::Literal(text) => decoded(name) == *text,
+            Self::Wildcard(parts) => wildcard_matches(parts, name).is_some(),
+            Self::AnyDepth => true,
+        }
+    }
+}
+
+/// Compares encoded text: to some servers `x%3Asearch` is an id and `x:search` another route.
+fn wildcard_matches(parts: &[String], name: &str) -> Option<()> {
+    let [first, middle @ .., last] = parts else {
+        return None;
+    };
+    // Servers that drop `;parameters` or empty segments would see another path than this one.
+    let (name, parameters) = name.split_once(';').unwrap_or((name, ""));
+    if name.is_empty() || !(parameters.is_empty() || last.is_empty()) {
+        return None;
+    }
+    let mut rest = name
+        .strip_prefix(first.as_str())?
+        .strip_suffix(last.as_str())?;
+    for part in middle {
+        rest = rest.split_once(part.as_str())?.1;
+    }
+    Some(())
+}
+
+impl FromStr for Route {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let fault = |why: &str| format!("{} is not a route: {why}", quoted(text));
+        let [method, path] = text.split_whitespace().collect::<Vec<_>>()[..] else {
+            return Err(fault("write a method and a path, such as \"GET /v1/**\""));
+        };
+        if method != "*" && !method.bytes().all(|byte| byte.is_ascii_alphabetic()) {
+            return Err(fault("the method must be one word, or `*` for any"));
+        }
+        if !path.starts_with('/') || path.contains(['?', '#']) {
+            return Err(fault(
+                "the path must start with `/` and have no host or query",
+            ));
+        }
+        let encoded = utf8_percent_encode(path, CONTROLS).to_string();
+        let target = Target::from_text(&encoded).map_err(|refusal| refusal.message)?;
+        let segments = target.path().split('/').skip(1).map(Segment::parse);
+        Ok(Self {
+            method: (method != "*").then(|| method.to_ascii_uppercase()),
+            path: path.to_owned(),
+            segments: segments.collect::<Result<_, _>>().map_err(fault)?,
+        })
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.method.as_deref().unwrap_or("*"), self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wildcards_keep_to_their_segments() {
+        for (pattern, path, expected) in [
+            ("/**", "/", true),
+            ("/v1/**", "/v1/a/b", true),
+            ("/v1/**", "/v1/", true),
+            ("/v1/**", "/v1", false),
+            ("/v1/**", "/v10/a", false),
+            ("/v1/*", "/v1/a/b", false),
+            ("/v1/*", "/v1/g%2Fp", true),
+            ("/v1/*", "/v1/a;v=1", true),
+            ("/v1/*/info", "/v1//info", false),
+            ("/v1/*/info", "/v1/;x/info", false),
+            ("/v1/a/b", "/v1/a%2Fb", false),
+            ("/v1/g%2Fp", "/v1/g%2fp", true),
+            ("/a/**/z", "/a/z", true),
+            ("/a/**/z", "/a/z/b/z", true),
+            ("/a/**/z", "/a/z/b", false),
+            ("/a/**/m/**/z", "/a/b/m/c/m/z", true),
+            ("/m/*:search", "/m/x:search", true),
+            ("/m/*:search", "/m/x%3Asearch", false),
+            ("/f/*.json", "/f/secret;.json", false),
+            ("/f/a*b*c", "/f/abc", true),
+            ("/f/ab*ba", "/f/aba", false),
+            ("/café", "/caf%C3%A9", true),
+        ] {
+            let route: Route = format!("get {pattern}").parse().unwrap();
+            assert_eq!(route.matches("GET", path), expected, "{pattern} on {path}");
+            assert!(!route.matches("POST", path));
+        }
+    }
+
+    #[test]
+    fn an_escaped_value_adds_no_wildcard() {
+        let route: Route = format!("GET /v1/{}", Route::escape("**")).parse().unwrap();
+        assert!(route.matches("GET", "/v1/**"));
+        assert!(!route.matches("GET", "/v1/other"));
+    }
+}

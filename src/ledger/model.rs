@@ -1,0 +1,285 @@
+//! What is stored. These names and fields are format 1: change them only with a migration.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use http::{HeaderName, HeaderValue, StatusCode};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Result,
+    records::{Record, from_json, to_json},
+    store::LedgerError,
+};
+use crate::{
+    dialect::{Answer, Made},
+    effect::{Branch, Code, Digest, Effect, Refusal, TaskName},
+    grant::{BranchState, Budget, GrantSource, Retry},
+};
+
+macro_rules! identifier {
+    ($name:ident, $letter:literal) => {
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            /// Sorts by time, which keeps lists in order and new records together on disk.
+            pub fn new(now: Timestamp) -> Self {
+                Self(
+                    format!(
+                        "{}-{:014x}{:010x}",
+                        $letter,
+                        now.as_microsecond(),
+                        fastrand::u64(..1 << 40)
+                    )
+                    .into(),
+                )
+            }
+        }
+
+        impl From<String> for $name {
+            fn from(text: String) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+identifier!(GrantId, "g");
+identifier!(EffectId, "e");
+
+impl EffectId {
+    /// Hidden in what a write creates, so that it can be found after a lost answer.
+    pub fn marker(&self) -> String {
+        format!("<!-- effectgate:{self} -->")
+    }
+}
+
+/// Whether a grant is still in force. Small, since every admission reads it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    pub task: TaskName,
+    pub expires_at: Timestamp,
+    pub revoked: bool,
+}
+
+impl Standing {
+    pub fn check(
+        expires_at: Timestamp,
+        revoked: bool,
+        now: Timestamp,
+    ) -> std::result::Result<(), Refusal> {
+        let refusal = if revoked {
+            Refusal::new(Code::GrantRevoked, "This task's grant was revoked.").by("grant")
+        } else if now >= expires_at {
+            Refusal::new(
+                Code::GrantExpired,
+                format!("This task's grant expired at {expires_at:.0}."),
+            )
+            .by("ttl")
+        } else {
+            return Ok(());
+        };
+        Err(refusal.next("Stop, and report what is done. Only the operator can issue a new grant."))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantRecord {
+    pub source: GrantSource,
+    pub issued_at: Timestamp,
+    /// By repository key.
+    pub default_branches: BTreeMap<String, Branch>,
+}
+
+/// What outlives a task's attempts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TaskRecord {
+    pub budgets: BTreeMap<Arc<str>, Account>,
+    /// By repository key.
+    pub repos: BTreeMap<String, RepoRecord>,
+    /// Forge effects whose outcome is unknown, which a look-up may yet settle.
+    pub unresolved: Vec<EffectId>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Account {
+    pub spent: u32,
+    /// The limit when the task first had this budget. No later grant raises it.
+    pub limit: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RepoRecord {
+    /// By full ref.
+    pub branches: BTreeMap<String, BranchState>,
+    pub pull_requests: Vec<u64>,
+    pub pushes: u32,
+}
+
+impl TaskRecord {
+    pub(super) fn account(&mut self, budget: &Budget) -> &mut Account {
+        let opened = Account {
+            spent: 0,
+            limit: budget.limit,
+        };
+        self.budgets.entry(budget.name.clone()).or_insert(opened)
+    }
+
+    pub(super) fn spend(&mut self, budget: &Budget) -> std::result::Result<u32, Refusal> {
+        let account = self.account(budget);
+        let limit = account.limit.min(budget.limit);
+        if account.spent >= limit {
+            return Err(budget.exhausted(limit));
+        }
+        account.spent += 1;
+        Ok(account.spent)
+    }
+
+    /// The record of the repository that an effect is in.
+    pub(super) fn repo_of(&mut self, service: &str, effect: &Effect) -> Option<&mut RepoRecord> {
+        Some(self.repos.entry(effect.repo()?.key(service)).or_default())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Dispatched,
+    Committed,
+    /// Certainly not applied.
+    Failed,
+    Unknown,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EffectRecord {
+    pub id: EffectId,
+    pub task: TaskName,
+    pub grant: GrantId,
+    pub service: Arc<str>,
+    pub effect: Arc<Effect>,
+    pub state: State,
+    pub created_at: Timestamp,
+    pub settled_at: Option<Timestamp>,
+    pub status: Option<u16>,
+    pub made: Made,
+    /// Who or what settled it after it was unknown, and why.
+    pub note: Option<String>,
+    pub author: Option<String>,
+    pub(super) budget: Arc<str>,
+    pub(super) retry: Retry,
+    /// The task, the service and the parsed effect.
+    pub(super) fingerprint: Digest,
+    /// The task and the client's `Idempotency-Key`.
+    pub(super) key: Option<Digest>,
+    pub(super) resource: Option<Digest>,
+    /// How often the task had pushed to this repository before.
+    pub(super) pushes: u32,
+    /// It was unknown before it was sent again, so a rejection now says nothing of the first time.
+    pub(super) resent: bool,
+    pub(super) client_left: bool,
+}
+
+impl EffectRecord {
+    /// Whether the ledger must know if this effect's client got its answer.
+    pub(super) fn tracks_delivery(&self) -> bool {
+        self.key.is_none() && self.retry == Retry::NewUnlessAbandoned
+    }
+}
+
+/// The effect that a key, or a fingerprint, stands for.
+#[derive(Serialize, Deserialize)]
+pub struct Claim(pub EffectId);
+
+/// The effect in flight or unknown that keeps other writes from a resource.
+#[derive(Serialize, Deserialize)]
+pub struct Hold(pub EffectId);
+
+/// Effects with one fingerprint whose clients never learnt the outcome, oldest first.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Unanswered(pub Vec<EffectId>);
+
+/// An effect that a restart would have to deal with.
+#[derive(Serialize, Deserialize)]
+pub struct Open(pub EffectId);
+
+/// The index of effects by task.
+#[derive(Serialize, Deserialize)]
+pub struct Listed(pub EffectId);
+
+macro_rules! json_records {
+    ($($record:ty: $table:literal by $key:ty;)*) => {
+        $(impl Record for $record {
+            const TABLE: &'static str = $table;
+            type Key = $key;
+
+            fn encode(&self) -> Result<Vec<u8>> {
+                to_json(self)
+            }
+
+            fn decode(bytes: &[u8]) -> Result<Self> {
+                from_json(bytes)
+            }
+        })*
+    };
+}
+
+json_records! {
+    Standing: "standing" by GrantId;
+    GrantRecord: "grant" by GrantId;
+    TaskRecord: "task" by TaskName;
+    EffectRecord: "effect" by EffectId;
+    Claim: "claim" by Digest;
+    Hold: "hold" by Digest;
+    Unanswered: "unanswered" by Digest;
+    Open: "open" by EffectId;
+    Listed: "listed" by str;
+}
+
+/// The status, a line for each header, an empty line, then the body as it is.
+impl Record for Answer {
+    const TABLE: &'static str = "answer";
+    type Key = EffectId;
+
+    fn encode(&self) -> Result<Vec<u8>> {
+        let mut parts = vec![self.status.as_str().as_bytes(), b"\n"];
+        for (name, value) in &self.headers {
+            parts.extend([name.as_ref(), b":".as_slice(), value.as_bytes(), b"\n"]);
+        }
+        parts.extend([b"\n", &self.body[..]]);
+        Ok(parts.concat())
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let header = |line: &[u8]| {
+            let (name, value) = line.split_at(memchr::memchr(b':', line)?);
+            Some((
+                HeaderName::from_bytes(name).ok()?,
+                HeaderValue::from_bytes(&value[1..]).ok()?,
+            ))
+        };
+        let answer = || {
+            let (head, body) = bytes.split_at(memchr::memmem::find(bytes, b"\n\n")?);
+            let mut lines = head.split(|byte| *byte == b'\n');
+            Some(Self {
+                status: StatusCode::from_bytes(lines.next()?).ok()?,
+                headers: lines.map(header).collect::<Option<_>>()?,
+                body: body[2..].to_vec().into(),
+            })
+        };
+        answer().ok_or_else(|| LedgerError::new("a stored answer is damaged"))
+    }
+}

@@ -1,0 +1,103 @@
+//! Typed access to the store for one transition, whose changes count only if it succeeds.
+
+use std::fmt::Display;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    Result,
+    store::{Changes, LedgerError, Snapshot},
+};
+
+const FORMAT: &str = "1";
+
+pub trait Record: Sized {
+    const TABLE: &'static str;
+    type Key: Display + ?Sized;
+
+    fn encode(&self) -> Result<Vec<u8>>;
+    fn decode(bytes: &[u8]) -> Result<Self>;
+}
+
+pub fn to_json(record: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(record).map_err(LedgerError::new)
+}
+
+pub fn from_json<R: DeserializeOwned>(bytes: &[u8]) -> Result<R> {
+    serde_json::from_slice(bytes)
+        .map_err(|error| LedgerError::new(format!("a record is damaged: {error}")))
+}
+
+pub struct Records<'a> {
+    saved: &'a dyn Snapshot,
+    /// What earlier transitions of the same commit changed.
+    pending: &'a Changes,
+    own: Changes,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(saved: &'a dyn Snapshot, pending: &'a Changes) -> Self {
+        Self {
+            saved,
+            pending,
+            own: Changes::new(),
+        }
+    }
+
+    pub fn into_changes(self) -> Changes {
+        self.own
+    }
+
+    pub fn get<R: Record>(&self, key: &R::Key) -> Result<Option<R>> {
+        let key = format!("{}/{key}", R::TABLE);
+        match self.own.get(&key).or_else(|| self.pending.get(&key)) {
+            Some(changed) => changed.as_deref().map(R::decode).transpose(),
+            None => self.saved.load(&key)?.as_deref().map(R::decode).transpose(),
+        }
+    }
+
+    /// For a record that another one points to.
+    pub fn require<R: Record>(&self, key: &R::Key) -> Result<R> {
+        self.get(key)?
+            .ok_or_else(|| LedgerError::new(format!("the record {}/{key} is missing", R::TABLE)))
+    }
+
+    pub fn scan<R: Record>(&self, prefix: &str) -> Result<Vec<R>> {
+        let prefix = format!("{}/{prefix}", R::TABLE);
+        let mut entries = self.saved.scan(&prefix)?;
+        for (key, value) in self.pending.iter().chain(&self.own) {
+            match value {
+                Some(value) if key.starts_with(&prefix) => {
+                    entries.insert(key.clone(), value.clone())
+                }
+                _ => entries.remove(key),
+            };
+        }
+        entries.values().map(|bytes| R::decode(bytes)).collect()
+    }
+
+    pub fn put<R: Record>(&mut self, key: &R::Key, record: &R) -> Result<()> {
+        self.own
+            .insert(format!("{}/{key}", R::TABLE), Some(record.encode()?));
+        Ok(())
+    }
+
+    pub fn remove<R: Record>(&mut self, key: &R::Key) {
+        self.own.insert(format!("{}/{key}", R::TABLE), None);
+    }
+
+    /// Marks a new ledger with this release's format, and refuses any other.
+    pub fn claim_format(records: &mut Records<'_>) -> Result<()> {
+        match records.saved.load("format")? {
+            None => drop(records.own.insert("format".into(), Some(FORMAT.into()))),
+            Some(format) if format == FORMAT.as_bytes() => {}
+            Some(other) => {
+                return Err(LedgerError::new(format!(
+                    "it has format {}, and this release reads format {FORMAT}; upgrade effectgate",
+                    other.escape_ascii()
+                )));
+            }
+        }
+        Ok(())
+    }
+}
