@@ -17,3 +17,13 @@ pub mod upstream;
 pub mod credential;
 
 pub mod evidence;
+
+pub mod broker;
+
+pub mod ingress;
+
+pub mod admin;
+
+pub mod config;
+
+pub mod cli;

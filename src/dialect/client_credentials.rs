@@ -2,8 +2,6 @@
 //!
 //! With a key of its own, an agent could send data to someone else's account on a granted host.
 
-use std::borrow::Cow;
-
 use http::HeaderMap;
 
 use crate::effect::{Refusal, Target};
@@ -22,40 +20,91 @@ pub fn drop_from_headers(headers: &mut HeaderMap, keep: &[String]) {
 }
 
 pub fn drop_from_query(target: Target, keep: &[String]) -> Result<Target, Refusal> {
-    match drop_from_form(target.query().unwrap_or_default().as_bytes(), keep)? {
-        Cow::Borrowed(_) => Ok(target),
-        Cow::Owned(query) => target.with_query(&String::from_utf8_lossy(&query)),
+    let Some(query) = target.query() else {
+        return Ok(target);
+    };
+    let (mut filter, mut kept) = (FormFilter::new(keep), Vec::new());
+    filter.push(query.as_bytes(), &mut kept)?;
+    filter.finish(&mut kept)?;
+    if kept.len() == query.len() {
+        return Ok(target);
     }
+    target.with_query(&String::from_utf8_lossy(&kept))
 }
 
-/// Leaves every other pair byte for byte as it was.
-pub fn drop_from_form<'f>(form: &'f [u8], keep: &[String]) -> Result<Cow<'f, [u8]>, Refusal> {
-    let is_dropped = |pair: &[u8]| match form_urlencoded::parse(pair).next() {
-        Some((name, value)) => is_credential_field(&name, &value, keep),
-        None => Ok(false),
-    };
-    let mut kept: Option<Vec<u8>> = None;
-    let mut start = 0;
-    for pair in form.split(|byte| *byte == b'&') {
-        // Older servers split at `;` too, and would find a pair here that others would not.
-        for hidden in pair.split(|byte| *byte == b';').skip(1) {
-            if hidden.contains(&b'=') && is_dropped(hidden)? {
-                return Err(Refusal::ambiguous(
-                    "A credential follows a `;` in the query or form.",
-                ));
-            }
+/// Drops credentials from a form of any size, and leaves every other pair byte for byte as it was.
+pub struct FormFilter<'a> {
+    keep: &'a [String],
+    /// The start of the pair being read, while it is not known whether it stays.
+    start: Vec<u8>,
+    stays: Option<bool>,
+    separator: u8,
+    any_kept: bool,
+}
+
+impl<'a> FormFilter<'a> {
+    /// Far more than any credential's name, however it is encoded.
+    const START_BYTES: usize = 512;
+
+    pub fn new(keep: &'a [String]) -> Self {
+        Self {
+            keep,
+            start: Vec::new(),
+            stays: None,
+            separator: b'&',
+            any_kept: false,
         }
-        if is_dropped(pair)? {
-            kept.get_or_insert_with(|| form[..start].to_vec());
-        } else if let Some(kept) = &mut kept {
-            kept.extend([pair, b"&"].concat());
-        }
-        start += pair.len() + 1;
     }
-    Ok(kept.map_or(Cow::Borrowed(form), |mut kept| {
-        kept.pop();
-        Cow::Owned(kept)
-    }))
+
+    pub fn push(&mut self, mut chunk: &[u8], out: &mut Vec<u8>) -> Result<(), Refusal> {
+        // Older servers split at `;` too.
+        while let Some(end) = memchr::memchr2(b'&', b';', chunk) {
+            self.extend(&chunk[..end], out)?;
+            self.finish(out)?;
+            self.separator = chunk[end];
+            // What follows a `;` is, to newer servers, still part of the dropped value.
+            self.stays = self.stays.filter(|stays| !stays && self.separator == b';');
+            chunk = &chunk[end + 1..];
+        }
+        self.extend(chunk, out)
+    }
+
+    pub fn finish(&mut self, out: &mut Vec<u8>) -> Result<(), Refusal> {
+        if self.stays.is_some() {
+            return Ok(());
+        }
+        let pair = form_urlencoded::parse(&self.start)
+            .next()
+            .filter(|_| self.start.contains(&b'='));
+        let stays = !pair.map_or(Ok(false), |(name, value)| {
+            is_credential_field(&name, &value, self.keep)
+        })?;
+        if !stays && self.separator == b';' {
+            return Err(Refusal::ambiguous(
+                "A credential follows a `;` in the query or form.",
+            ));
+        }
+        if stays {
+            out.extend(self.any_kept.then_some(self.separator));
+            out.extend(&self.start);
+            self.any_kept = true;
+        }
+        self.start.clear();
+        self.stays = Some(stays);
+        Ok(())
+    }
+
+    fn extend(&mut self, piece: &[u8], out: &mut Vec<u8>) -> Result<(), Refusal> {
+        match self.stays {
+            Some(true) => out.extend(piece),
+            Some(false) => {}
+            None => self.start.extend(piece),
+        }
+        if self.start.len() > Self::START_BYTES {
+            self.finish(out)?;
+        }
+        Ok(())
+    }
 }
 
 /// Judges a parameter or form field. A method override is refused, as dropping it would send
@@ -124,25 +173,39 @@ fn is_credential_header(name: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn cleaned(form: &str) -> String {
-        String::from_utf8(drop_from_form(form.as_bytes(), &[]).unwrap().into_owned()).unwrap()
+    fn cleaned(form: &str, keep: &[String]) -> Option<String> {
+        let [whole, split] = [form.len(), 1].map(|size| {
+            let (mut filter, mut out) = (FormFilter::new(keep), Vec::new());
+            form.as_bytes()
+                .chunks(size)
+                .try_for_each(|chunk| filter.push(chunk, &mut out))
+                .ok()?;
+            filter.finish(&mut out).ok()?;
+            String::from_utf8(out).ok()
+        });
+        assert_eq!(whole, split);
+        whole
     }
 
     #[test]
     fn only_credentials_leave_a_form() {
-        assert_eq!(
-            cleaned("a=%41+b&&c;d&key=colour"),
-            "a=%41+b&&c;d&key=colour"
-        );
-        assert_eq!(cleaned("token=x"), "");
-        assert_eq!(cleaned("a=1&%73udo=root&b=2&Access_Token[]=x"), "a=1&b=2");
-        assert_eq!(cleaned("key=AIzaSy&page_token=7"), "page_token=7");
-        assert!(drop_from_form(b"a=1;token=x", &[]).is_err());
-        assert!(drop_from_form(b"_method=DELETE", &[]).is_err());
-        assert_eq!(
-            *drop_from_form(b"token=7", &["token".into()]).unwrap(),
-            *b"token=7"
-        );
+        let long = "x".repeat(2000);
+        for (form, expected) in [
+            ("a=%41+b&&c;d&key=colour&", Some("a=%41+b&&c;d&key=colour&")),
+            ("token=x", Some("")),
+            ("token=x;y&a=1", Some("a=1")),
+            ("a=1&%73udo=root&b=2&Access_Token[]=x", Some("a=1&b=2")),
+            ("key=AIzaSy&page_token=7", Some("page_token=7")),
+            (
+                &format!("token={long}&a={long}"),
+                Some(&format!("a={long}")),
+            ),
+            ("a=1;token=x", None),
+            ("_method=DELETE", None),
+        ] {
+            assert_eq!(cleaned(form, &[]).as_deref(), expected, "{form}");
+        }
+        assert_eq!(cleaned("token=7", &["token".into()]).unwrap(), "token=7");
     }
 
     #[test]

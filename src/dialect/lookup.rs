@@ -69,6 +69,14 @@ impl dyn Lookup + '_ {
         }
     }
 
+    /// `asked` says what for, in an error.
+    pub async fn body(&self, query: Query, asked: &str) -> Result<Bytes, Refusal> {
+        match self.read(query).await? {
+            answer if answer.status == StatusCode::OK => Ok(answer.body),
+            answer => Err(self.unusable(asked, answer.status)),
+        }
+    }
+
     pub fn unusable(&self, asked: &str, answer: impl std::fmt::Display) -> Refusal {
         let message = format!(
             "Asked for {asked}, {} answered {answer}.",

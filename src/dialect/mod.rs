@@ -16,7 +16,7 @@ mod shape;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-pub use call::{Answer, Call, Content, Edit, Edited, Outbound, Route};
+pub use call::{Answer, Call, Content, Edit, Edited, Outbound, ReadBody, Route};
 pub use lookup::{Lookup, Query};
 pub use request::{Request, drop_hop_headers};
 pub use shape::{Context, Shape};
@@ -87,6 +87,7 @@ pub struct Sought<'a> {
     pub author: Option<&'a str>,
 }
 
+#[derive(Clone)]
 pub struct Found {
     pub made: Made,
     /// The answer that the write would have had, where a look-up can rebuild it.

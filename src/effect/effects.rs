@@ -29,6 +29,7 @@ pub enum Effect {
     },
     Push {
         repo: RepoName,
+        #[serde(serialize_with = "first_few")]
         updates: Vec<RefUpdate>,
     },
     LfsObject {
@@ -101,6 +102,14 @@ impl Effect {
         let texts = texts.map(|(_, text)| text.trim().replace("\r\n", "\n"));
         Digest::of(std::iter::once(fields).chain(texts))
     }
+}
+
+/// A mirror push can name a hundred thousand refs. A push that is allowed names one.
+fn first_few<S: serde::Serializer>(
+    updates: &[RefUpdate],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(updates.iter().take(20))
 }
 
 impl fmt::Display for Effect {

@@ -73,6 +73,23 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    /// Counts that size a buffer or a queue must be usable as such.
+    pub fn check(&self) -> Result<(), String> {
+        for (name, value, most) in [
+            ("header_bytes", self.header_bytes, 16 << 20),
+            ("header_count", self.header_count, 10_000),
+            ("connections_per_task", self.connections_per_task, 1 << 24),
+            ("forge_requests", self.forge_requests, 1 << 24),
+        ] {
+            if !(1..=most).contains(&value) {
+                return Err(format!("limits.{name} must be between 1 and {most}"));
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Default for PushLimits {
     fn default() -> Self {
         Self {

@@ -77,12 +77,7 @@ fn http<'g>(
     method: &str,
     path: &str,
 ) -> Result<Allowance<'g>, Refusal> {
-    let rules = || {
-        grant
-            .http
-            .iter()
-            .filter(|rule| Arc::ptr_eq(&rule.service, service))
-    };
+    let rules = || grant.http.iter().filter(|rule| rule.service == *service);
     let fits = |routes: &[Route]| routes.iter().any(|route| route.matches(method, path));
     let reads = rules().find(|rule| fits(&rule.read));
     let writes = rules().find(|rule| fits(&rule.write));
@@ -128,10 +123,9 @@ fn in_repo<'g>(
         Effect::Push { updates, .. } => {
             (place("push"), push::check(repo, updates, facts).map(Some))
         }
-        Effect::LfsObject { .. } => (
-            place("push"),
-            push::rule(repo).map(|rule| Some((&rule.uploads, Retry::SentAgain))),
-        ),
+        Effect::LfsObject { size, .. } => {
+            (place("push"), push::check_upload(repo, *size).map(Some))
+        }
         Effect::PullRequest { head, base, .. } => (
             place("pull_request"),
             pull_request(repo, head, base, facts).map(Some),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::HttpRule;
-use crate::effect::{Branch, Code, Refusal, Revision, shell_word};
+use crate::effect::{Branch, Code, Contents, Refusal, Revision, shell_word};
 
 #[derive(Debug, Default)]
 pub struct Facts {
@@ -15,6 +15,8 @@ pub struct Facts {
     pub branch: Option<BranchState>,
     /// The push branch, as the forge has it now.
     pub tip: Option<Revision>,
+    /// What the pushed pack holds.
+    pub contents: Option<Contents>,
     pub own_pull_requests: Vec<u64>,
     /// Secrets in what would be sent: where, and by which rule.
     pub secrets: Vec<(&'static str, &'static str)>,

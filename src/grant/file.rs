@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::{
-    Budget, Mistake,
+    AddressPattern, Budget, ContentRules, Mistake, PathPattern,
     fill::{Filler, Text},
     route::Route,
     rules::{Base, CommentRule, Grant, HttpRule, PullRequestRule, PushRule, RepoRule, listed},
@@ -51,6 +51,18 @@ struct PushTable {
     expect: Option<Text>,
     max: Option<u32>,
     max_lfs_objects: Option<u32>,
+    paths: Option<Vec<Text>>,
+    #[serde(default)]
+    deny_paths: Vec<Text>,
+    #[serde(default)]
+    add_only_paths: Vec<Text>,
+    #[serde(default)]
+    rewrite: bool,
+    max_files: Option<u64>,
+    max_bytes: Option<u64>,
+    max_commits: Option<u64>,
+    authors: Option<Vec<Text>>,
+    committers: Option<Vec<Text>>,
 }
 
 #[derive(Deserialize)]
@@ -206,6 +218,24 @@ impl Reader<'_> {
             branch: self.fill.parse(&table.branch)?,
             base,
             expect: self.fill.optional(&table.expect)?,
+            contents: self.contents(table)?,
+        })
+    }
+
+    fn contents(&self, table: &PushTable) -> Result<ContentRules, Mistake> {
+        let paths = |texts: &[Text]| self.fill.patterns(texts, PathPattern::escape);
+        let addresses = |texts: &[Text]| self.fill.patterns(texts, AddressPattern::escape);
+        let default = ContentRules::default();
+        Ok(ContentRules {
+            paths: table.paths.as_deref().map(paths).transpose()?,
+            deny_paths: paths(&table.deny_paths)?,
+            add_only_paths: paths(&table.add_only_paths)?,
+            rewrite: table.rewrite,
+            max_files: table.max_files.unwrap_or(default.max_files),
+            max_bytes: table.max_bytes.unwrap_or(default.max_bytes),
+            max_commits: table.max_commits.unwrap_or(default.max_commits),
+            authors: table.authors.as_deref().map(addresses).transpose()?,
+            committers: table.committers.as_deref().map(addresses).transpose()?,
         })
     }
 

@@ -13,7 +13,23 @@ pub fn check<'g>(
     let state = state(facts)?;
     state.require(&rule.branch, facts.tip)?;
     state.require(&rule.branch, update.old)?;
+    let contents = facts.contents.as_ref();
+    let contents = contents.ok_or_else(|| Refusal::ambiguous("The push was not inspected."))?;
+    rule.contents
+        .judge(contents, &format!("{}.push", repo.place))?;
     Ok((&rule.budget, Retry::SentAgain))
+}
+
+pub fn check_upload(repo: &RepoRule, size: u64) -> Result<(&Budget, Retry), Refusal> {
+    let rule = rule(repo)?;
+    let limit = rule.contents.max_bytes;
+    if size > limit {
+        let message = format!("An LFS object has {size} bytes, past the limit of {limit}.");
+        let refusal =
+            Refusal::new(Code::TooLarge, message).by(format!("{}.push.max_bytes", repo.place));
+        return Err(refusal.next("Push less, or ask for a grant with a higher limit."));
+    }
+    Ok((&rule.uploads, Retry::SentAgain))
 }
 
 pub fn rule(repo: &RepoRule) -> Result<&PushRule, Refusal> {

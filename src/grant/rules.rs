@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Budget, route::Route};
+use super::{Budget, ContentRules, route::Route};
 use crate::effect::{Branch, Code, Origin, Refusal, RepoName, Revision, Service, Target, TaskName};
 
 #[derive(Debug)]
@@ -35,6 +35,7 @@ pub struct PushRule {
     pub branch: Branch,
     pub base: Option<Base>,
     pub expect: Option<Revision>,
+    pub contents: ContentRules,
 }
 
 #[derive(Clone, Debug)]

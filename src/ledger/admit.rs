@@ -51,6 +51,7 @@ pub enum Admission {
 #[derive(Debug)]
 pub struct Reservation {
     id: EffectId,
+    author: Option<String>,
     permit: Arc<WritePermit>,
 }
 
@@ -59,7 +60,11 @@ impl Reservation {
         &self.id
     }
 
-    pub fn permit(&self) -> &WritePermit {
+    pub fn author(&self) -> Option<&str> {
+        self.author.as_deref()
+    }
+
+    pub fn permit(&self) -> &Arc<WritePermit> {
         &self.permit
     }
 }
@@ -185,6 +190,7 @@ fn reserve(records: &mut Records<'_>, intent: Intent, record: EffectRecord) -> R
     records.put(&record.id, &Open(record.id.clone()))?;
     Ok(Admission::Reserved(Reservation {
         id: record.id,
+        author: record.author,
         permit: intent.permit,
     }))
 }

@@ -20,12 +20,17 @@ use jiff::Timestamp;
 
 pub use admit::{Admission, Intent, Reservation};
 pub use grants::{Issue, Issued};
-pub use model::{EffectId, EffectRecord, GrantId, GrantRecord, Standing, State, TaskRecord};
+pub use model::{
+    EffectId, EffectRecord, GrantId, GrantRecord, RepoRecord, Standing, State, TaskRecord,
+};
 pub use redb_store::RedbStore;
 pub use settle::Outcome;
 pub use store::{LedgerError, Store};
 
-use crate::effect::{Refusal, TaskName};
+use crate::{
+    dialect::Answer,
+    effect::{Refusal, TaskName},
+};
 use records::Records;
 use writer::Writer;
 
@@ -99,7 +104,7 @@ impl Ledger {
     }
 
     /// Keeps an answer that was still streaming when its effect was settled.
-    pub async fn keep_answer(&self, id: EffectId, answer: crate::dialect::Answer) -> Result<()> {
+    pub async fn keep_answer(&self, id: EffectId, answer: Answer) -> Result<()> {
         self.writer
             .apply(move |records| records.put(&id, &answer))
             .await
@@ -128,6 +133,10 @@ impl Ledger {
     }
 
     pub async fn effect(&self, id: EffectId) -> Result<Option<EffectRecord>> {
+        self.read(move |records| records.get(&id)).await
+    }
+
+    pub async fn answer(&self, id: EffectId) -> Result<Option<Answer>> {
         self.read(move |records| records.get(&id)).await
     }
 

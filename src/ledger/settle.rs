@@ -8,7 +8,7 @@ use super::{
     records::Records,
 };
 use crate::{
-    dialect::{Answer, Made},
+    dialect::{Answer, Found, Made},
     effect::Effect,
 };
 
@@ -28,6 +28,17 @@ impl From<State> for Outcome {
             status: None,
             made: Made::default(),
             answer: None,
+        }
+    }
+}
+
+impl From<Found> for Outcome {
+    fn from(found: Found) -> Self {
+        Self {
+            state: State::Committed,
+            status: found.answer.as_ref().map(|answer| answer.status),
+            made: found.made,
+            answer: found.answer,
         }
     }
 }
@@ -81,6 +92,10 @@ pub fn note_delivery(records: &mut Records<'_>, id: &EffectId, delivered: bool) 
     };
     if record.state == State::Committed && record.tracks_delivery() {
         records.remove::<Open>(id);
+        if delivered {
+            // Nothing can ask for it again.
+            records.remove::<Answer>(id);
+        }
     }
     if !delivered && record.state != State::Failed {
         record.client_left = true;

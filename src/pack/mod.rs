@@ -18,6 +18,7 @@ mod leaks;
 mod objects;
 mod remote;
 mod shelf;
+mod spool;
 mod store;
 mod surplus;
 mod survey;
@@ -29,4 +30,5 @@ mod wire;
 
 pub use cache::Cache;
 pub use inspect::{Forge, Push, inspect};
+pub use spool::{Spool, SpoolSpace, Spooled};
 pub use warm::warm;

@@ -10,7 +10,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, header};
 use http_body::Body as _;
-use http_body_util::{BodyExt, combinators::BoxBody};
+use http_body_util::{BodyExt, BodyStream, StreamBody, combinators::BoxBody};
 use parking_lot::Mutex;
 
 pub use connect::{Destination, Network, SystemNetwork};
@@ -28,6 +28,18 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
     http_body_util::Full::new(bytes.into())
         .map_err(|never| match never {})
         .boxed()
+}
+
+/// `start`, then `rest`.
+pub fn prefixed(start: Bytes, rest: Body) -> Body {
+    if start.is_empty() {
+        return rest;
+    }
+    let frames = futures_util::stream::iter([Ok(http_body::Frame::data(start))]);
+    BodyExt::boxed(StreamBody::new(futures_util::StreamExt::chain(
+        frames,
+        BodyStream::new(rest),
+    )))
 }
 
 /// Why there is no answer, and whether the request may have arrived all the same.

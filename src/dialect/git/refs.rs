@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 
-use http::StatusCode;
-
 use super::packet::{self, Packet};
 use crate::{
     dialect::{Edited, Lookup, Query},
@@ -36,14 +34,14 @@ pub async fn read_refs(
     known: Option<Revision>,
 ) -> Result<Refs, Refusal> {
     let asked = format!("the refs of {repo}");
-    let read = async |query| match forge.read(query).await? {
-        answer if answer.status == StatusCode::OK => Ok(answer.body),
-        answer => Err(forge.unusable(&asked, answer.status)),
-    };
     let (hash, unborn) = match known {
         Some(known) => (known.id().kind().to_string(), false),
-        None => capabilities(&read(Query::capabilities(forge.service(), repo)).await?)
-            .ok_or_else(|| forge.unusable(&asked, "without git's protocol version 2"))?,
+        None => capabilities(
+            &forge
+                .body(Query::capabilities(forge.service(), repo), &asked)
+                .await?,
+        )
+        .ok_or_else(|| forge.unusable(&asked, "without git's protocol version 2"))?,
     };
     let mut command = Vec::new();
     packet::put(&mut command, "command=ls-refs\n");
@@ -59,7 +57,9 @@ pub async fn read_refs(
         packet::put(&mut command, format!("ref-prefix {prefix}\n"));
     }
     command.extend(packet::FLUSH);
-    let listing = read(Query::upload_pack(forge.service(), repo, command)).await?;
+    let listing = forge
+        .body(Query::upload_pack(forge.service(), repo, command), &asked)
+        .await?;
     parse_listing(&listing)
         .ok_or_else(|| forge.unusable(&asked, "something that is not a list of refs"))
 }

@@ -1,0 +1,79 @@
+//! The variables that point ordinary clients at the proxy.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use crate::{dialect::client_credentials::PLACEHOLDER, grant::Grant};
+
+const PROXY: [&str; 6] = [
+    "HTTPS_PROXY",
+    "https_proxy",
+    "HTTP_PROXY",
+    "http_proxy",
+    "YARN_HTTPS_PROXY",
+    "YARN_HTTP_PROXY",
+];
+
+/// Each replaces the system's roots, so each gets the bundle.
+const BUNDLE: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "GIT_SSL_CAINFO",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+];
+
+pub struct Environment {
+    /// The proxy's host and port, as sandboxes reach it.
+    pub proxy: String,
+    pub bundle: String,
+    pub ca_certificate: String,
+    /// For each service, the variable in which clients look for its credential.
+    pub placeholders: HashMap<Arc<str>, String>,
+}
+
+impl Environment {
+    pub fn for_grant(&self, grant: &Grant, token: &str) -> BTreeMap<String, String> {
+        let url = format!("http://task:{token}@{}", self.proxy);
+        // The sandbox's own test servers go direct, unless loopback is where a granted service is.
+        let on_loopback = grant
+            .services
+            .iter()
+            .map(|service| &service.origin)
+            .any(|origin| {
+                let host = origin.host();
+                host == "localhost"
+                    || host.ends_with(".localhost")
+                    || origin
+                        .address()
+                        .is_some_and(|address| address.is_loopback())
+            });
+        let direct = if on_loopback {
+            ""
+        } else {
+            "localhost,127.0.0.1,::1"
+        };
+        let placeholders = grant
+            .services
+            .iter()
+            .filter_map(|service| self.placeholders.get(&service.name));
+        let variables = (placeholders.map(|name| (name.as_str(), PLACEHOLDER)))
+            .chain(PROXY.map(|name| (name, url.as_str())))
+            .chain(BUNDLE.map(|name| (name, self.bundle.as_str())))
+            .chain([
+                ("NO_PROXY", direct),
+                ("no_proxy", direct),
+                ("NODE_EXTRA_CA_CERTS", &self.ca_certificate),
+                ("NODE_USE_ENV_PROXY", "1"),
+                // Spares git a 407 on every connection.
+                ("GIT_HTTP_PROXY_AUTHMETHOD", "basic"),
+            ]);
+        variables
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect()
+    }
+}

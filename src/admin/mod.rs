@@ -1,0 +1,10 @@
+//! The operator's API, on a Unix socket that only the broker's own user can open.
+
+pub mod api;
+mod client;
+mod environment;
+mod server;
+
+pub use client::Client;
+pub use environment::Environment;
+pub use server::{bind, serve};

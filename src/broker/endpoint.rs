@@ -1,0 +1,297 @@
+//! A service with its connections and its credential. Every request out goes through here.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use http::{Request, Response, StatusCode, header};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use rustls::ClientConfig;
+use tokio::sync::{OnceCell, Semaphore};
+
+use super::stream::{Guarded, read_whole};
+use crate::{
+    credential::{Credential, decoded},
+    dialect::{self, Answer, Asked, Dialect, Lookup, Query, drop_hop_headers},
+    effect::{Code, Limits, Origin, Refusal, Service},
+    upstream::{Body, BoxError, Destination, Network, Pooled, Purpose, SendError, Upstream, full},
+};
+
+/// A service of the operator's settings.
+pub struct Declared {
+    pub service: Arc<Service>,
+    pub connect_to: Option<Origin>,
+    pub tls: Arc<ClientConfig>,
+    pub credential: Option<Credential>,
+}
+
+pub struct Endpoints {
+    services: Vec<Arc<Service>>,
+    declared: HashMap<Arc<str>, Arc<Endpoint>>,
+    /// Hosts that only grants and redirects name.
+    others: moka::sync::Cache<Origin, Arc<Endpoint>>,
+    public_tls: Arc<ClientConfig>,
+    network: Arc<dyn Network>,
+    limits: Limits,
+}
+
+pub struct Endpoint {
+    pub service: Arc<Service>,
+    pub dialect: &'static dyn Dialect,
+    upstream: Arc<Upstream>,
+    credential: Option<Credential>,
+    /// Forges limit concurrent requests for each credential.
+    turns: Option<Semaphore>,
+    author: OnceCell<Option<String>>,
+    limits: Limits,
+}
+
+impl Endpoints {
+    pub fn new(
+        declared: Vec<Declared>,
+        public_tls: Arc<ClientConfig>,
+        network: Arc<dyn Network>,
+        limits: Limits,
+    ) -> Result<Self, BoxError> {
+        let mut endpoints = Self {
+            services: declared
+                .iter()
+                .map(|declared| declared.service.clone())
+                .collect(),
+            declared: HashMap::new(),
+            others: moka::sync::Cache::builder()
+                .max_capacity(4096)
+                .time_to_idle(Duration::from_secs(300))
+                .build(),
+            public_tls,
+            network,
+            limits,
+        };
+        for declared in declared {
+            let endpoint = endpoints.build(declared)?;
+            endpoints
+                .declared
+                .insert(endpoint.service.name.clone(), endpoint);
+        }
+        Ok(endpoints)
+    }
+
+    pub fn services(&self) -> &[Arc<Service>] {
+        &self.services
+    }
+
+    /// Every form of every credential.
+    pub fn secrets(&self) -> impl Iterator<Item = String> {
+        let credentials = self
+            .declared
+            .values()
+            .filter_map(|endpoint| endpoint.credential.as_ref());
+        credentials
+            .flat_map(|credential| credential.scrubber().forms())
+            .map(|form| String::from_utf8_lossy(form).into_owned())
+    }
+
+    pub(super) fn of(&self, service: &Arc<Service>) -> Result<Arc<Endpoint>, Refusal> {
+        if let Some(endpoint) = self
+            .declared
+            .get(&service.name)
+            .filter(|_| service.declared)
+        {
+            return Ok(endpoint.clone());
+        }
+        let build = || {
+            let service = Arc::new(Service::undeclared(service.origin.clone()));
+            self.build(Declared {
+                service,
+                connect_to: None,
+                tls: self.public_tls.clone(),
+                credential: None,
+            })
+        };
+        let endpoint = self.others.try_get_with_by_ref(&service.origin, build);
+        endpoint.map_err(|error| {
+            Refusal::ambiguous(format!("{} can't be reached: {error}.", service.origin))
+        })
+    }
+
+    /// For a URL that an answer pointed to: never with a credential, and at a declared service's
+    /// address only if `vouched` for or that service is open to anyone anyway.
+    pub(super) fn for_link(&self, origin: Origin, vouched: bool) -> Result<Arc<Endpoint>, Refusal> {
+        let fits = |known: &&Arc<Endpoint>| {
+            known.service.origin == origin && (vouched || known.credential.is_none())
+        };
+        let known = self
+            .declared
+            .values()
+            .find(fits)
+            .map(|known| known.upstream.clone());
+        let service = Arc::new(Service::undeclared(origin));
+        match known {
+            Some(upstream) => Ok(Endpoint::new(service, upstream, None, self.limits)),
+            None => self.of(&service),
+        }
+    }
+
+    pub(super) fn close_idle_connections(&self) {
+        let others = self.others.iter().map(|(_, endpoint)| endpoint);
+        for endpoint in self.declared.values().cloned().chain(others) {
+            endpoint.upstream.close_idle_connections();
+        }
+        self.others.run_pending_tasks();
+    }
+
+    fn build(&self, declared: Declared) -> Result<Arc<Endpoint>, BoxError> {
+        let Declared {
+            service,
+            connect_to,
+            tls,
+            credential,
+        } = declared;
+        let destination = Destination {
+            origin: service.origin.clone(),
+            connect_to,
+            may_be_private: service.declared,
+            tls,
+        };
+        let upstream = Upstream::new(destination, self.network.clone(), &self.limits)?;
+        Ok(Endpoint::new(
+            service,
+            upstream.into(),
+            credential,
+            self.limits,
+        ))
+    }
+}
+
+impl Endpoint {
+    fn new(
+        service: Arc<Service>,
+        upstream: Arc<Upstream>,
+        credential: Option<Credential>,
+        limits: Limits,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            dialect: dialect::of(service.kind),
+            turns: service
+                .is_forge()
+                .then(|| Semaphore::new(limits.forge_requests)),
+            author: OnceCell::new(),
+            service,
+            upstream,
+            credential,
+            limits,
+        })
+    }
+
+    pub async fn author(&self) -> Result<Option<String>, Refusal> {
+        self.author
+            .get_or_try_init(|| self.dialect.author(self))
+            .await
+            .cloned()
+    }
+
+    /// Sends with the credential, and gives back an answer that is safe to show. `patience` is for
+    /// the answer's head, and starts afresh while the request's body is still moving.
+    pub async fn send(
+        &self,
+        mut request: Request<Body>,
+        purpose: Purpose,
+        patience: Duration,
+    ) -> Result<Response<Body>, SendError> {
+        if let Some(credential) = &self.credential {
+            credential.inject(request.headers_mut());
+        }
+        let _turn = match &self.turns {
+            Some(turns) => Some(turns.acquire().await),
+            None => None,
+        };
+        let moved = (!request.body().is_end_stream()).then(|| watch_progress(request.body_mut()));
+        let mut sending = std::pin::pin!(self.upstream.send(request, purpose));
+        loop {
+            match tokio::time::timeout(patience, &mut sending).await {
+                Ok(response) => return Ok(self.cleaned(response?)),
+                Err(_)
+                    if moved
+                        .as_ref()
+                        .is_some_and(|moved| moved.swap(false, Ordering::Relaxed)) => {}
+                Err(_) => {
+                    let waited = humantime::format_duration(patience);
+                    let message = format!("{} gave no answer within {waited}.", self.service.name);
+                    return Err(SendError::Lost(Refusal::new(
+                        Code::UpstreamTimeout,
+                        message,
+                    )));
+                }
+            }
+        }
+    }
+
+    /// An answer that can't be scrubbed keeps its status, which may prove a write, but not its body.
+    fn cleaned(&self, response: Response<Pooled>) -> Response<Body> {
+        let (head, body) = response.into_parts();
+        let (status, mut headers) = (head.status, head.headers);
+        let framing = headers.get_all(header::TRANSFER_ENCODING).iter();
+        let is_plain = framing
+            .map(|coding| coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
+            .reduce(|_, _| false);
+        drop_hop_headers(&mut headers, |name| {
+            name == "alt-svc"
+                || name.starts_with("effectgate-")
+                || name == "content-length" && is_plain.is_some()
+        });
+        let mut body = body.boxed();
+        if let Some(scrubber) = self.credential.as_ref().map(Credential::scrubber) {
+            scrubber.headers(&mut headers);
+            body = decoded(&mut headers, body).map_or_else(failing, |body| scrubber.body(body));
+        }
+        if is_plain == Some(false) || status == StatusCode::SWITCHING_PROTOCOLS {
+            body = failing("it is not framed as plain HTTP");
+        }
+        // A new response: the upstream's reason phrase, which rides in the extensions, stays behind.
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        response
+    }
+
+    /// The broker's own read, with the answer's body still to come.
+    pub async fn ask(&self, query: Query) -> Result<Response<Body>, Refusal> {
+        let request = query.into_request()?.map(full);
+        let response =
+            Box::pin(self.send(request, Purpose::Read, self.limits.forge_write_timeout)).await?;
+        Ok(response.map(|body| Guarded::wrap(body, None, self.limits.forge_write_timeout)))
+    }
+}
+
+impl Lookup for Endpoint {
+    fn service(&self) -> &Service {
+        &self.service
+    }
+
+    fn read(&self, query: Query) -> Asked<'_, Answer> {
+        Box::pin(async { read_whole(self.ask(query).await?, &self.service, &self.limits).await })
+    }
+}
+
+fn watch_progress(body: &mut Body) -> Arc<AtomicBool> {
+    let moved = Arc::<AtomicBool>::default();
+    // A body that is sent in one piece has nothing left to wait for.
+    if body.size_hint().upper().is_none_or(|size| size > 64 * 1024) {
+        let flag = moved.clone();
+        *body = std::mem::take(body)
+            .inspect_frame(move |_| flag.store(true, Ordering::Relaxed))
+            .boxed();
+    }
+    moved
+}
+
+fn failing(error: impl Into<BoxError>) -> Body {
+    BodyExt::boxed(http_body_util::StreamBody::new(futures_util::stream::iter(
+        [Err(error.into())],
+    )))
+}

@@ -1,0 +1,129 @@
+//! Lends the blocking inspection of packs a way to read from the forge.
+
+use std::{
+    io::{self, Read},
+    sync::Arc,
+};
+
+use futures_util::TryStreamExt;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use tokio::runtime::Handle;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::{Broker, endpoint::Endpoint};
+use crate::{
+    dialect::{Lookup, Query},
+    effect::{Contents, Refusal, RepoName, Revision},
+    grant::{BranchState, RepoRule},
+    pack::{self, Spooled},
+};
+
+pub struct Inspection {
+    pub pack: Arc<Spooled>,
+    pub state: BranchState,
+    pub new: Revision,
+    pub base: Option<Revision>,
+    pub base_pinned: bool,
+}
+
+impl Broker {
+    pub(super) fn inspection(
+        self: &Arc<Self>,
+        endpoint: &Arc<Endpoint>,
+        repo: &RepoRule,
+        inspection: Inspection,
+    ) -> impl FnOnce() -> Result<Contents, Refusal> + use<> {
+        let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(endpoint, repo));
+        move || {
+            let push = pack::Push {
+                pack: inspection
+                    .pack
+                    .file()
+                    .ok_or_else(|| Refusal::ambiguous("The push was not spooled."))?,
+                scratch: &broker.scratch,
+                repo: &key,
+                old: inspection.state.expected,
+                new: inspection.new,
+                base: inspection.base,
+                base_pinned: inspection.base_pinned,
+                floor: inspection.state.floor,
+            };
+            pack::inspect(
+                &push,
+                &mut forge,
+                &broker.objects,
+                &broker.scanner,
+                &broker.limits.push,
+            )
+        }
+    }
+
+    /// Fetches the trees that a push will be compared with, while the agent is still at work.
+    pub(super) fn warm(
+        self: &Arc<Self>,
+        endpoint: &Arc<Endpoint>,
+        repo: &RepoRule,
+        revisions: Vec<Revision>,
+    ) {
+        let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(endpoint, repo));
+        tokio::task::spawn_blocking(move || {
+            for revision in revisions {
+                let (cache, limits) = (&broker.objects, &broker.limits.push);
+                if let Err(error) =
+                    pack::warm(&key, revision, &mut forge, cache, &broker.scratch, limits)
+                {
+                    tracing::debug!(repo = key, %error, "trees could not be fetched ahead of time");
+                }
+            }
+        });
+    }
+}
+
+struct Bridge {
+    endpoint: Arc<Endpoint>,
+    repo: RepoName,
+    runtime: Handle,
+}
+
+impl Bridge {
+    fn new(endpoint: &Arc<Endpoint>, repo: &RepoRule) -> Self {
+        Self {
+            endpoint: endpoint.clone(),
+            repo: repo.name.clone(),
+            runtime: Handle::current(),
+        }
+    }
+
+    fn read(&self, query: Query) -> Result<Box<dyn Read + '_>, Refusal> {
+        let response = self.runtime.block_on(self.endpoint.ask(query))?;
+        if response.status() != StatusCode::OK {
+            let forge: &dyn Lookup = &*self.endpoint;
+            return Err(forge.unusable(&format!("objects of {}", self.repo), response.status()));
+        }
+        let body = StreamReader::new(
+            response
+                .into_body()
+                .into_data_stream()
+                .map_err(io::Error::other),
+        );
+        Ok(Box::new(SyncIoBridge::new_with_handle(
+            body,
+            self.runtime.clone(),
+        )))
+    }
+}
+
+impl pack::Forge for Bridge {
+    fn capabilities(&mut self) -> Result<Box<dyn Read + '_>, Refusal> {
+        self.read(Query::capabilities(&self.endpoint.service, &self.repo))
+    }
+
+    fn upload_pack(&mut self, request: Vec<u8>) -> Result<Box<dyn Read + '_>, Refusal> {
+        self.read(Query::upload_pack(
+            &self.endpoint.service,
+            &self.repo,
+            request,
+        ))
+    }
+}

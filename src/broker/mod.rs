@@ -1,0 +1,123 @@
+//! The one sequence that every request goes through, and the state that it shares.
+
+mod attendance;
+mod classify;
+mod endpoint;
+mod flights;
+mod grants;
+mod identify;
+mod inspect;
+mod links;
+mod observe;
+mod outgoing;
+mod payload;
+mod read;
+mod reconcile;
+mod reserve;
+mod sequence;
+mod session;
+mod settle;
+mod stream;
+mod trail;
+mod write;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use tokio_util::task::TaskTracker;
+
+pub use endpoint::{Declared, Endpoints};
+pub use grants::{GrantError, NewGrant};
+pub use identify::{Caller, Tunnel};
+
+use crate::{
+    credential::TokenKey,
+    effect::{Limits, secrets::Scanner},
+    evidence::Audit,
+    ledger::Ledger,
+    pack,
+};
+
+pub struct Broker {
+    limits: Limits,
+    /// Refuse a CONNECT to port 443 outright, instead of inside the tunnel.
+    refuse_on_connect: bool,
+    scratch: PathBuf,
+    endpoints: Endpoints,
+    ledger: Ledger,
+    audit: Audit,
+    tokens: TokenKey,
+    scanner: Scanner,
+    objects: pack::Cache,
+    sessions: session::Sessions,
+    flights: Arc<flights::Flights>,
+    /// Writes that go on although their client has left.
+    unattended: TaskTracker,
+}
+
+pub struct Parts {
+    pub limits: Limits,
+    pub refuse_on_connect: bool,
+    /// A private folder for files that have no name.
+    pub scratch: PathBuf,
+    pub endpoints: Endpoints,
+    pub ledger: Ledger,
+    pub audit: Audit,
+    pub tokens: TokenKey,
+}
+
+impl Broker {
+    pub fn new(parts: Parts) -> Arc<Self> {
+        Arc::new(Self {
+            scanner: Scanner::new(parts.endpoints.secrets().map(String::into_bytes)),
+            objects: pack::Cache::new(parts.limits.push.cache_bytes),
+            sessions: session::Sessions::default(),
+            flights: Arc::default(),
+            unattended: TaskTracker::new(),
+            limits: parts.limits,
+            refuse_on_connect: parts.refuse_on_connect,
+            scratch: parts.scratch,
+            endpoints: parts.endpoints,
+            ledger: parts.ledger,
+            audit: parts.audit,
+            tokens: parts.tokens,
+        })
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Lets go of idle connections and ended grants, for as long as it is polled.
+    pub async fn keep_house(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(10)).await;
+            self.endpoints.close_idle_connections();
+            self.sessions.forget_unused();
+        }
+    }
+
+    /// Gives writes in flight up to `patience` to settle, which spares them being `unknown`.
+    pub async fn drain(&self, patience: Duration) {
+        self.unattended.close();
+        let settled = async {
+            self.flights.all_landed().await;
+            self.unattended.wait().await;
+        };
+        if tokio::time::timeout(patience, settled).await.is_err() {
+            tracing::warn!(
+                "some writes are still in flight; they will be unknown at the next start"
+            );
+        }
+        if let Err(error) = self.ledger.flush().await {
+            tracing::error!(%error, "the ledger failed");
+        }
+    }
+
+    pub fn flush_audit(&self) {
+        self.audit.flush();
+    }
+}

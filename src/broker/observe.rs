@@ -1,0 +1,165 @@
+//! Gathers the facts that a decision needs, with reads only. Nothing is fetched for an effect
+//! that the grant would refuse whatever the facts.
+
+use std::sync::Arc;
+
+use super::{
+    classify::Classified,
+    endpoint::Endpoint,
+    inspect::Inspection,
+    payload::{Bound, Syntax},
+    sequence::Exchange,
+};
+use crate::{
+    dialect::git::read_refs,
+    effect::{Code, Digest, Effect, RefUpdate, Refusal},
+    grant::{Base, BranchState, Facts, PushRule, RepoRule},
+    ledger::RepoRecord,
+    pack::Spooled,
+};
+
+impl Exchange<'_> {
+    pub async fn observe(&mut self, call: &Classified, facts: &mut Facts) -> Result<(), Refusal> {
+        match (&*call.effect, call.effect.repo()) {
+            (Effect::Read { .. } | Effect::PreparePush { .. }, _) | (_, None) => Ok(()),
+            (_, Some(name)) => {
+                let repo = self.session.grant.repo(&call.endpoint.service, name)?;
+                Box::pin(self.observe_write(call, repo, facts)).await
+            }
+        }
+    }
+
+    async fn observe_write(
+        &mut self,
+        call: &Classified,
+        repo: &RepoRule,
+        facts: &mut Facts,
+    ) -> Result<(), Refusal> {
+        let endpoint = &call.endpoint;
+        // An unknown push or pull request that did land changes what comes next.
+        let mut task = self
+            .broker
+            .reconciled_task(&self.session.grant.task)
+            .await?;
+        let record: RepoRecord = task.repos.remove(&repo.key()).unwrap_or_default();
+        facts.own_pull_requests = record.pull_requests;
+        facts.branch = (repo.push.as_ref())
+            .and_then(|push| record.branches.get(&push.branch.full_ref()).copied());
+        for (field, text) in call.effect.texts() {
+            let rules = self
+                .broker
+                .scanner
+                .find(text.as_bytes())
+                .map(|found| (field, found.rule));
+            facts.secrets.extend(rules.take(20));
+        }
+        match (&*call.effect, &repo.push, facts.branch) {
+            (Effect::Push { updates, .. }, Some(rule), Some(state)) => {
+                if let Ok(update) = rule.only_update(updates) {
+                    self.observe_push(endpoint, repo, rule, state, update, facts)
+                        .await?;
+                }
+            }
+            (Effect::PullRequest { head, .. }, Some(rule), Some(state)) if *head == rule.branch => {
+                let head = head.full_ref();
+                facts.tip = read_refs(
+                    &**endpoint,
+                    &repo.name,
+                    std::slice::from_ref(&head),
+                    state.expected,
+                )
+                .await?
+                .tip(&head);
+            }
+            (Effect::LfsObject { oid, size, .. }, Some(rule), _)
+                if *size <= rule.contents.max_bytes =>
+            {
+                facts.secrets = self.observe_upload(*oid, *size).await?;
+            }
+            _ => {}
+        }
+        facts.secrets.dedup();
+        Ok(())
+    }
+
+    async fn observe_push(
+        &mut self,
+        endpoint: &Arc<Endpoint>,
+        repo: &RepoRule,
+        rule: &PushRule,
+        state: BranchState,
+        update: &RefUpdate,
+        facts: &mut Facts,
+    ) -> Result<(), Refusal> {
+        let base = repo.base();
+        let mut names = vec![update.name.clone()];
+        if let Some(Base::Branch(base)) = &base {
+            names.push(base.full_ref());
+        }
+        let (refs, pack) = tokio::try_join!(
+            read_refs(&**endpoint, &repo.name, &names, update.new),
+            self.hold_body(Bound::Pack, Syntax::Opaque)
+        )?;
+        facts.tip = refs.tip(&update.name);
+        let Some(new) = update
+            .new
+            .filter(|_| [facts.tip, update.old] == [state.expected; 2])
+        else {
+            return Ok(());
+        };
+        let base_tip = match &base {
+            Some(Base::Pinned(revision)) => Some(*revision),
+            Some(Base::Branch(branch)) => refs.tip(&branch.full_ref()),
+            None => None,
+        };
+        // With no base, any history would pass; that is right only in a repository with none.
+        if base_tip.is_none() && state.expected.is_none() {
+            let branches =
+                read_refs(&**endpoint, &repo.name, &["refs/heads/".into()], Some(new)).await?;
+            if !branches.is_empty() {
+                let message = format!(
+                    "The branch that {} should start from does not exist.",
+                    rule.branch
+                );
+                let refusal =
+                    Refusal::new(Code::StaleBase, message).by(format!("{}.push.base", repo.place));
+                return Err(refusal.next("Ask the operator for a grant that names the base."));
+            }
+        }
+        let inspection = Inspection {
+            pack: pack.bytes,
+            state,
+            new,
+            base: base_tip,
+            base_pinned: matches!(base, Some(Base::Pinned(_))),
+        };
+        let work = self.broker.inspection(endpoint, repo, inspection);
+        facts.contents = Some(self.session.share.inspect(work).await?);
+        Ok(())
+    }
+
+    async fn observe_upload(
+        &mut self,
+        oid: Digest,
+        size: u64,
+    ) -> Result<Vec<(&'static str, &'static str)>, Refusal> {
+        let held = self.hold_body(Bound::Write, Syntax::Opaque).await?;
+        if (held.digest, held.bytes.size()) != (oid, size) {
+            return Err(Refusal::ambiguous(
+                "The LFS object does not have the id and size that its URL gives.",
+            ));
+        }
+        let broker = self.broker.clone();
+        let scan = move || {
+            broker
+                .scanner
+                .find_in(held.bytes.reader())
+                .map_err(Spooled::failure)
+        };
+        let found = self.session.share.inspect(scan).await?;
+        Ok(found
+            .into_iter()
+            .map(|(rule, _)| ("LFS object", rule))
+            .collect())
+    }
+}

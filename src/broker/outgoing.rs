@@ -1,0 +1,164 @@
+//! The credential step: the client's own are taken out, so that only the service's goes along.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderValue, Method, header};
+use http_body::Body as _;
+
+use super::{
+    classify::Classified,
+    endpoint::Endpoint,
+    payload::{Bound, Payload, Syntax},
+    sequence::Exchange,
+};
+use crate::{
+    dialect::{Content, Edit, Request, client_credentials},
+    effect::{Digest, Effect, Refusal, Target},
+    grant::Permit,
+    upstream::{Body, full},
+};
+
+/// A permitted request, ready to send.
+pub struct Outgoing {
+    pub endpoint: Arc<Endpoint>,
+    pub method: Method,
+    pub target: Target,
+    pub headers: HeaderMap,
+    pub content: Content,
+    pub idempotency_key: Option<String>,
+    pub edit: Option<Edit>,
+    pub download: bool,
+}
+
+impl Exchange<'_> {
+    pub async fn credential(
+        &mut self,
+        permit: &Permit,
+        request: Request,
+        call: Classified,
+    ) -> Result<Outgoing, Refusal> {
+        let (keep, outbound) = (permit.scope().keep(), call.outbound);
+        self.trail.rule = Some(permit.scope().place().clone());
+        if matches!(outbound.content, Content::Client(_)) && !self.payload.is_empty() {
+            let is_forge = call.endpoint.service.is_forge();
+            let syntax = if is_forge {
+                Syntax::Opaque
+            } else {
+                syntax(&request, keep)?
+            };
+            // A slow upload must not hold one of the forge's turns.
+            if is_forge || matches!(permit, Permit::Write(_)) || !matches!(syntax, Syntax::Opaque) {
+                Box::pin(self.hold_body(Bound::Write, syntax)).await?;
+            }
+        }
+        let mut headers = outbound.headers.unwrap_or(request.headers);
+        client_credentials::drop_from_headers(&mut headers, keep);
+        if let Some(key) = request
+            .idempotency_key
+            .as_deref()
+            .filter(|_| !call.endpoint.service.is_forge())
+        {
+            headers.extend(self.task_scoped(key).map(|key| {
+                (
+                    const { header::HeaderName::from_static("idempotency-key") },
+                    key,
+                )
+            }));
+        }
+        let target = match *call.effect {
+            // The query is the upstream's own signature.
+            Effect::Download => outbound.target,
+            _ => client_credentials::drop_from_query(outbound.target, keep)?,
+        };
+        Ok(Outgoing {
+            endpoint: call.endpoint,
+            method: outbound.method,
+            target,
+            headers,
+            content: outbound.content,
+            idempotency_key: request.idempotency_key,
+            edit: call.edit,
+            download: call.download,
+        })
+    }
+
+    /// Tasks share a credential, so with a bare key one could collect another's answer from the
+    /// provider. It is shaped as a UUID, which some providers demand.
+    fn task_scoped(&self, key: &str) -> Option<HeaderValue> {
+        let hex = Digest::of([self.session.grant.task.as_str(), key]).to_string();
+        let uuid = format!(
+            "{}-{}-4{}-8{}-{}",
+            &hex[..8],
+            &hex[8..12],
+            &hex[12..15],
+            &hex[15..18],
+            &hex[18..30]
+        );
+        uuid.try_into().ok()
+    }
+}
+
+impl Outgoing {
+    /// `marker` is hidden in what a write creates.
+    pub fn request(
+        &self,
+        headers: HeaderMap,
+        payload: &mut Payload,
+        marker: &str,
+    ) -> http::Request<Body> {
+        let (body, length) = match (&self.content, payload.held()) {
+            (Content::Empty, _) => (Body::default(), None),
+            (Content::Built(bytes), _) => (full(bytes.clone()), None),
+            (Content::Marked(build), _) => (full(build(marker)), None),
+            (Content::Client(start), Some(held)) => (
+                held.after(start.clone()),
+                Some(start.len() as u64 + held.bytes.size()),
+            ),
+            (Content::Client(_), None) => (payload.take(), None),
+        };
+        let mut request = http::Request::new(body);
+        (
+            *request.method_mut(),
+            *request.uri_mut(),
+            *request.headers_mut(),
+        ) = (self.method.clone(), self.target.uri(), headers);
+        match length.or(request.body().size_hint().exact()) {
+            Some(0) if !matches!(self.method, Method::POST | Method::PUT | Method::PATCH) => None,
+            Some(length) => request
+                .headers_mut()
+                .insert(header::CONTENT_LENGTH, length.into()),
+            None => request.headers_mut().insert(
+                header::TRANSFER_ENCODING,
+                HeaderValue::from_static("chunked"),
+            ),
+        };
+        request
+    }
+}
+
+fn syntax<'a>(request: &Request, keep: &'a [String]) -> Result<Syntax<'a>, Refusal> {
+    let syntax = match request.media_type().as_deref() {
+        Some("application/x-www-form-urlencoded") => Syntax::Form { keep },
+        Some("multipart/form-data") => {
+            let value = request
+                .headers
+                .get(header::CONTENT_TYPE)
+                .and_then(|value| value.to_str().ok());
+            let only_one =
+                value.filter(|value| value.to_ascii_lowercase().matches("; boundary").count() <= 1);
+            let boundary = only_one.and_then(|value| multer::parse_boundary(value).ok());
+            let boundary = boundary.ok_or_else(|| {
+                Refusal::ambiguous("A multipart form needs exactly one boundary.")
+            })?;
+            Syntax::Multipart { boundary, keep }
+        }
+        _ => return Ok(Syntax::Opaque),
+    };
+    if request.headers.contains_key(header::CONTENT_ENCODING) {
+        return Err(
+            Refusal::ambiguous("A compressed form can't be checked for credentials.")
+                .next("Send it uncompressed, or with the Content-Type that it really has."),
+        );
+    }
+    Ok(syntax)
+}

@@ -1,0 +1,318 @@
+//! The client's body: read only as far as a step needs it, and only within limits.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::{Buf, Bytes, BytesMut};
+use futures_util::{StreamExt, TryStreamExt};
+use http::{HeaderMap, header, request::Parts};
+use http_body::{Body as _, Frame};
+use http_body_util::{BodyExt, StreamBody};
+use sha2::{Digest as _, Sha256};
+
+use super::{session::Session, stream::Guarded};
+use crate::{
+    credential::decoded,
+    dialect::{
+        Shape,
+        client_credentials::{FormFilter, is_credential_field},
+        git::Commands,
+    },
+    effect::{Digest, Limits, Refusal},
+    pack::{Spool, SpoolSpace, Spooled},
+    upstream::{Body, BoxError, cause, full, prefixed},
+};
+
+pub struct Payload {
+    body: Body,
+    awaits_permission: bool,
+    held: Option<Held>,
+}
+
+/// A body that has been read to its end.
+#[derive(Clone)]
+pub struct Held {
+    pub bytes: Arc<Spooled>,
+    pub digest: Digest,
+}
+
+#[derive(Clone, Copy)]
+pub enum Bound {
+    Inspected,
+    Write,
+    Pack,
+}
+
+/// How to read a body that may carry a credential.
+pub enum Syntax<'a> {
+    Opaque,
+    Form {
+        keep: &'a [String],
+    },
+    Multipart {
+        boundary: String,
+        keep: &'a [String],
+    },
+}
+
+impl Payload {
+    pub fn new(head: &Parts, body: Body) -> Self {
+        let awaits_permission = !body.is_end_stream() && head.headers.contains_key(header::EXPECT);
+        Self {
+            body,
+            awaits_permission,
+            held: None,
+        }
+    }
+
+    pub fn guard(&mut self, session: &Arc<Session>, patience: Duration) {
+        if !self.is_empty() {
+            self.body = Guarded::wrap(self.take(), Some(session), patience);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_none() && self.body.is_end_stream()
+    }
+
+    pub fn held(&self) -> Option<&Held> {
+        self.held.as_ref()
+    }
+
+    pub fn take(&mut self) -> Body {
+        std::mem::take(&mut self.body)
+    }
+
+    pub fn decode(&mut self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let body = decoded(&mut headers.clone(), self.take());
+        self.body = body
+            .map_err(|error| Refusal::ambiguous(format!("The body is compressed, and {error}.")))?;
+        Ok(())
+    }
+
+    /// Reads a push's commands, and leaves its pack.
+    pub async fn commands(&mut self) -> Result<Commands, Refusal> {
+        let (mut commands, mut buffer) = (Commands::default(), BytesMut::new());
+        while let Some(chunk) = self.next().await? {
+            buffer.extend_from_slice(&chunk);
+            let mut rest = &buffer[..];
+            let ended = commands.read(&mut rest)?;
+            buffer.advance(buffer.len() - rest.len());
+            if ended {
+                self.body = prefixed(buffer.freeze(), self.take());
+                return Ok(commands);
+            }
+        }
+        Err(Refusal::ambiguous(
+            "The push ends before its list of commands does.",
+        ))
+    }
+
+    /// Reads the rest of the body into a spool, less any credential that `syntax` shows in it.
+    pub async fn hold(
+        &mut self,
+        space: &Arc<SpoolSpace>,
+        limits: &Limits,
+        bound: Bound,
+        syntax: Syntax<'_>,
+    ) -> Result<Held, Refusal> {
+        if let Some(held) = &self.held {
+            return Ok(held.clone());
+        }
+        let mut sink = Sink {
+            spool: Spool::new(space),
+            hasher: Sha256::new(),
+            bound,
+            limits,
+        };
+        sink.check(self.body.size_hint().lower())?;
+        match syntax {
+            Syntax::Opaque => {
+                while let Some(chunk) = self.next().await? {
+                    sink.write(&chunk).await?;
+                }
+            }
+            Syntax::Form { keep } => {
+                let (mut filter, mut kept) = (FormFilter::new(keep), Vec::new());
+                while let Some(chunk) = self.next().await? {
+                    filter.push(&chunk, &mut kept)?;
+                    sink.write(&std::mem::take(&mut kept)).await?;
+                }
+                filter.finish(&mut kept)?;
+                sink.write(&kept).await?;
+            }
+            Syntax::Multipart { boundary, keep } => {
+                Box::pin(copy_parts(self.take(), &boundary, keep, &mut sink)).await?
+            }
+        }
+        let bytes = Arc::new(sink.spool.finish(matches!(bound, Bound::Pack)).await?);
+        Ok(self
+            .held
+            .insert(Held {
+                bytes,
+                digest: sink.hasher.into(),
+            })
+            .clone())
+    }
+
+    /// Reads away what is left, since closing on an unread body can cost the client the answer.
+    pub async fn discard(mut self, shape: &Shape, limits: &Limits) {
+        if self.body.is_end_stream() || self.awaits_permission {
+            return;
+        }
+        let mut left = limits.push.packed_bytes;
+        let reading = async move {
+            while let Ok(Some(chunk)) = self.next().await
+                && let Some(less) = left.checked_sub(chunk.len() as u64)
+            {
+                left = less;
+            }
+        };
+        match shape {
+            // git reads no answer until it has sent everything.
+            Shape::Push(_) => Box::pin(reading).await,
+            _ => drop(tokio::spawn(tokio::time::timeout(
+                limits.header_timeout,
+                reading,
+            ))),
+        }
+    }
+
+    async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
+        self.awaits_permission = false;
+        match self.body.frame().await {
+            // Trailers are not passed on.
+            Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
+            end => {
+                self.body = Body::default();
+                end.transpose().map(|_| None).map_err(unreadable)
+            }
+        }
+    }
+}
+
+impl Held {
+    /// `start`, then this body. The length must be given beside it.
+    pub fn after(&self, start: Bytes) -> Body {
+        match self.bytes.in_memory() {
+            Some(bytes) if start.is_empty() => full(bytes.clone()),
+            _ => {
+                let frames = self
+                    .bytes
+                    .clone()
+                    .blocks()
+                    .map_ok(Frame::data)
+                    .map_err(BoxError::from);
+                prefixed(start, BodyExt::boxed(StreamBody::new(frames)))
+            }
+        }
+    }
+}
+
+struct Sink<'a> {
+    spool: Spool,
+    hasher: Sha256,
+    bound: Bound,
+    limits: &'a Limits,
+}
+
+impl Sink<'_> {
+    async fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
+        // A push is known by its revisions, so its digest is never asked for.
+        if !matches!(self.bound, Bound::Pack) {
+            self.hasher.update(bytes);
+        }
+        self.write_framing(bytes).await
+    }
+
+    /// Left out of the digest: clients choose a new boundary for each try.
+    async fn write_framing(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
+        self.check(self.spool.size() + bytes.len() as u64)?;
+        self.spool.write(bytes).await
+    }
+
+    fn check(&self, size: u64) -> Result<(), Refusal> {
+        let (limit, setting) = match self.bound {
+            Bound::Inspected => (self.limits.inspected_body_bytes, "inspected_body_bytes"),
+            Bound::Write => (self.limits.write_body_bytes, "write_body_bytes"),
+            Bound::Pack => (self.limits.push.packed_bytes, "push.packed_bytes"),
+        };
+        if size > limit {
+            return Err(Refusal::too_large(
+                "The request's body",
+                format!("{limit} bytes"),
+                setting,
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Rebuilds a multipart form from its parts, so that the upstream finds no other.
+async fn copy_parts(
+    body: Body,
+    boundary: &str,
+    keep: &[String],
+    sink: &mut Sink<'_>,
+) -> Result<(), Refusal> {
+    // The parser buffers without bound while it looks for a boundary or the end of a part's head.
+    const MOST_UNPARSED: u64 = 16 * 1024 * 1024;
+    let unparsed = Arc::new(AtomicU64::new(0));
+    let counted = unparsed.clone();
+    let chunks = body.into_data_stream().map(move |chunk| {
+        let chunk = chunk?;
+        let within = counted.fetch_add(chunk.len() as u64, Ordering::Relaxed) < MOST_UNPARSED;
+        within
+            .then_some(chunk)
+            .ok_or(BoxError::from("it has no boundary where one should be"))
+    });
+    let mut form = multer::Multipart::new(chunks, boundary);
+    while let Some(mut part) = form
+        .next_field()
+        .await
+        .map_err(|error| unreadable(error.into()))?
+    {
+        let name = part
+            .name()
+            .ok_or_else(|| Refusal::ambiguous("A part of the form has no name."))?;
+        let stays = !is_credential_field(name, "", keep)?;
+        if stays {
+            sink.write_framing(format!("--{boundary}").as_bytes())
+                .await?;
+            for (name, value) in part.headers() {
+                let name = match name.as_str() {
+                    "content-disposition" => "Content-Disposition",
+                    "content-type" => "Content-Type",
+                    other => other,
+                };
+                sink.write(&[b"\r\n", name.as_bytes(), b": ", value.as_bytes()].concat())
+                    .await?;
+            }
+            sink.write(b"\r\n\r\n").await?;
+        }
+        while let Some(chunk) = part
+            .chunk()
+            .await
+            .map_err(|error| unreadable(error.into()))?
+        {
+            unparsed.store(0, Ordering::Relaxed);
+            sink.write(if stays { &chunk } else { &[] }).await?;
+        }
+        sink.write(if stays { b"\r\n" } else { b"" }).await?;
+    }
+    sink.write_framing(format!("--{boundary}--\r\n").as_bytes())
+        .await
+}
+
+fn unreadable(error: BoxError) -> Refusal {
+    let cause = cause(&*error);
+    let ended_grant = cause.downcast_ref::<Refusal>().cloned();
+    ended_grant.unwrap_or_else(|| {
+        Refusal::ambiguous(format!("The request's body can't be read: {cause}."))
+    })
+}

@@ -1,0 +1,110 @@
+//! Sends a read and streams its answer. Nothing here waits for the disk.
+
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use http::{HeaderMap, Method, Response, StatusCode, Uri, header};
+use http_body::Body as _;
+use http_body_util::BodyExt;
+
+use super::{
+    links::Link,
+    outgoing::Outgoing,
+    sequence::Exchange,
+    stream::{Guarded, read_whole, unreadable},
+    trail::respond,
+};
+use crate::{
+    effect::{Origin, Refusal, Target},
+    grant::{ReadPermit, Scope},
+    upstream::{Body, Purpose, SendError, prefixed},
+};
+
+impl Exchange<'_> {
+    pub async fn send_read(
+        &mut self,
+        permit: ReadPermit,
+        mut outgoing: Outgoing,
+    ) -> Result<Response<Body>, Refusal> {
+        let limits = &self.broker.limits;
+        let headers = std::mem::take(&mut outgoing.headers);
+        let request = outgoing.request(headers, self.payload, "");
+        self.trail.sending();
+        let sent = outgoing
+            .endpoint
+            .send(request, Purpose::Read, limits.response_timeout)
+            .await;
+        self.trail.sent = !matches!(sent, Err(SendError::Unsent(_)));
+        let mut response = sent?;
+        self.allow_redirect(
+            permit.scope(),
+            &outgoing,
+            response.status(),
+            response.headers(),
+        );
+        // While the status can still say so, find out whether the body can be read at all.
+        if response.body().size_hint().exact().is_none()
+            && let Some(Some(first)) = response.body_mut().frame().now_or_never()
+        {
+            let first = first.map_err(|error| unreadable(&outgoing.endpoint.service, &error))?;
+            response = response.map(|rest| prefixed(first.into_data().unwrap_or_default(), rest));
+        }
+        let response = response
+            .map(|body| Guarded::wrap(body, Some(self.session), limits.idle_stream_timeout));
+        let is_whole = response.status().is_success() && outgoing.method != Method::HEAD;
+        let Some(edit) = outgoing.edit.take().filter(|_| is_whole) else {
+            return Ok(response);
+        };
+        let mut answer = Box::pin(read_whole(response, &outgoing.endpoint.service, limits)).await?;
+        let edited = edit(&answer.body)?;
+        for url in &edited.links {
+            self.allow_link(permit.scope(), url, true, Link::FOR_A_LIST);
+        }
+        answer.body = edited.body;
+        Ok(respond(answer))
+    }
+
+    /// A redirect grants its URL only from a download route, or to a rule's `redirects` host.
+    pub fn allow_redirect(
+        &self,
+        scope: &Scope,
+        outgoing: &Outgoing,
+        status: StatusCode,
+        headers: &HeaderMap,
+    ) {
+        if status.is_redirection()
+            && let Some(location) = headers.get(header::LOCATION)
+            && let Ok(url) = Uri::try_from(location.as_bytes())
+        {
+            self.allow_link(scope, &url, outgoing.download, Link::FOR_A_REDIRECT);
+        }
+    }
+
+    fn allow_link(
+        &self,
+        scope: &Scope,
+        url: &Uri,
+        to_any_host: bool,
+        lasts: Duration,
+    ) -> Option<()> {
+        let (origin, target) = (
+            Origin::of(url).ok()?,
+            Target::parse(url.path_and_query()?).ok()?,
+        );
+        // A declared service's own URLs are for its rules to judge, and need its credential.
+        if scope.service().declared && scope.service().locate(&origin, &target).is_some() {
+            return None;
+        }
+        let named = scope.may_redirect_to(&origin);
+        if named || to_any_host {
+            let endpoint = self.broker.endpoints.for_link(origin, named).ok()?;
+            let link = Link {
+                endpoint,
+                rule: scope.http_rule().cloned(),
+                until: Instant::now() + lasts,
+            };
+            self.session.links.add(target, link);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,182 @@
+//! Asks the ledger to admit a write, waiting out the writes that it must not race.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderValue, Response, StatusCode};
+use jiff::Timestamp;
+use tokio::time::{Instant, timeout_at};
+
+use super::{flights::Flight, outgoing::Outgoing, sequence::Exchange, trail::respond};
+use crate::{
+    dialect::Answer,
+    effect::{Code, Digest, Effect, Refusal},
+    evidence::Verdict,
+    grant::{Facts, Retry, WritePermit},
+    ledger::{Admission, EffectId, EffectRecord, Intent, Reservation},
+    upstream::Body,
+};
+
+pub enum Reserved {
+    New(Reservation, Flight),
+    Replay(Response<Body>),
+}
+
+impl Exchange<'_> {
+    pub async fn reserve(
+        &mut self,
+        permit: WritePermit,
+        outgoing: &Outgoing,
+        facts: &Facts,
+    ) -> Result<Reserved, Refusal> {
+        let mut intent = self.intent(permit, outgoing, facts).await?;
+        let keyless = intent.key.is_none();
+        let tracked = keyless && intent.permit.retry() == Retry::NewUnlessAbandoned;
+        let deadline = Instant::now() + self.broker.limits.forge_write_timeout;
+        loop {
+            self.attendance.commit_to(intent.id.clone(), tracked);
+            let admission = self
+                .broker
+                .ledger
+                .admit(intent.clone(), Timestamp::now())
+                .await;
+            if let Ok(Admission::Reserved(reservation)) = admission {
+                self.attendance.commit_to(reservation.id().clone(), tracked);
+                self.trail.effect_id = Some(reservation.id().clone());
+                let flight = self.broker.flights.start(reservation.id());
+                return Ok(Reserved::New(reservation, flight));
+            }
+            let is_attended = self.attendance.release();
+            match admission? {
+                Admission::Replay(earlier, answer) => {
+                    if keyless && !tracked && !self.still_stands(outgoing, &earlier).await {
+                        intent.supersedes = Some(earlier.id);
+                        continue;
+                    }
+                    self.attendance.commit_to(earlier.id.clone(), tracked);
+                    return Ok(Reserved::Replay(
+                        self.replay(*earlier, answer, deadline).await?,
+                    ));
+                }
+                Admission::Wait(earlier)
+                    if !is_attended || !self.wait_for(&earlier.id, deadline).await =>
+                {
+                    return Err(earlier.in_flight());
+                }
+                Admission::Held(earlier) => return Err(held_by(&earlier)),
+                Admission::Refused(refusal) => return Err(refusal),
+                Admission::Wait(_) | Admission::Reserved(_) => {}
+            }
+        }
+    }
+
+    async fn intent(
+        &self,
+        permit: WritePermit,
+        outgoing: &Outgoing,
+        facts: &Facts,
+    ) -> Result<Intent, Refusal> {
+        let effect = permit.scope().effect();
+        let digest = match &**effect {
+            Effect::Http { method, .. } => {
+                let body = self
+                    .payload
+                    .held()
+                    .filter(|held| held.bytes.size() > 0)
+                    .map(|held| held.digest.as_ref());
+                let (path, query) = (
+                    outgoing.target.path(),
+                    outgoing.target.query().unwrap_or_default(),
+                );
+                Digest::of([
+                    method.as_bytes(),
+                    path.as_bytes(),
+                    query.as_bytes(),
+                    body.unwrap_or_default(),
+                ])
+            }
+            _ => effect.fingerprint(),
+        };
+        let author = if effect.texts().is_empty() {
+            None
+        } else {
+            outgoing.endpoint.author().await?
+        };
+        Ok(Intent {
+            id: EffectId::new(Timestamp::now()),
+            grant: self.session.id.clone(),
+            task: self.session.grant.task.clone(),
+            permit: Arc::new(permit),
+            digest,
+            key: outgoing.idempotency_key.clone(),
+            author,
+            checked_against: facts.branch,
+            supersedes: None,
+        })
+    }
+
+    /// If the forge can't say, replaying is the choice that repeats nothing.
+    async fn still_stands(&self, outgoing: &Outgoing, earlier: &EffectRecord) -> bool {
+        let endpoint = &*outgoing.endpoint;
+        endpoint
+            .dialect
+            .stands(endpoint, &earlier.effect, &earlier.made)
+            .await
+            .unwrap_or(true)
+    }
+
+    /// False at the deadline.
+    async fn wait_for(&self, id: &EffectId, deadline: Instant) -> bool {
+        match self.broker.flights.landing(id) {
+            Some(landing) => timeout_at(deadline, landing).await.is_ok(),
+            // It was admitted or settled this instant, and the other request has yet to hear.
+            None => {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                Instant::now() < deadline
+            }
+        }
+    }
+
+    async fn replay(
+        &mut self,
+        earlier: EffectRecord,
+        mut answer: Option<Answer>,
+        deadline: Instant,
+    ) -> Result<Response<Body>, Refusal> {
+        if answer.is_none() {
+            // It may still be streaming in.
+            self.wait_for(&earlier.id, deadline).await;
+            answer = self.broker.ledger.answer(earlier.id.clone()).await?;
+        }
+        let status = earlier
+            .status
+            .and_then(|status| StatusCode::from_u16(status).ok());
+        let mut answer =
+            answer.unwrap_or_else(|| self.trail.shape.applied(status, &earlier.id.to_string()));
+        answer
+            .headers
+            .insert("idempotent-replayed", HeaderValue::from_static("true"));
+        (self.trail.verdict, self.trail.effect_id) = (Some(Verdict::Replayed), Some(earlier.id));
+        Ok(respond(answer))
+    }
+}
+
+fn held_by(unknown: &EffectRecord) -> Refusal {
+    let EffectRecord { id, effect, .. } = unknown;
+    let message = format!(
+        "An earlier {effect} ({id}) may or may not have been applied, so this request was not sent."
+    );
+    with_way_out(Refusal::new(Code::EffectUnknown, message), id, effect)
+}
+
+pub fn with_way_out(refusal: Refusal, id: &EffectId, effect: &Effect) -> Refusal {
+    let retry = match effect {
+        _ if effect.is_idempotent() => "Repeating exactly that request is safe.",
+        Effect::Http { .. } => "Do not reword it and send it again. Other work can go on.",
+        _ => {
+            "Send the same request again later: effectgate looks for it first, and never repeats it."
+        }
+    };
+    refusal.next(retry).next(format!(
+        "The operator can settle it: effectgate effects resolve {id}"
+    ))
+}

@@ -1,0 +1,91 @@
+//! identify, normalise, classify, observe, decide, credential, reserve, send, settle.
+
+use std::sync::Arc;
+
+use http::{Response, request::Parts};
+
+use super::{
+    Broker, Caller,
+    attendance::{Attendance, attended},
+    payload::Payload,
+    reserve::Reserved,
+    session::Session,
+    trail::Trail,
+};
+use crate::{
+    dialect::Request,
+    effect::Refusal,
+    grant::{Permit, decide},
+    upstream::Body,
+};
+
+/// One request of a known task, on its way through the sequence. Each step is a file of its own.
+pub(super) struct Exchange<'a> {
+    pub broker: &'a Arc<Broker>,
+    pub session: &'a Arc<Session>,
+    pub payload: &'a mut Payload,
+    pub trail: &'a mut Trail,
+    pub attendance: &'a Attendance,
+}
+
+impl Broker {
+    /// Answers one request. Dropping the future cancels it, unless a write was admitted.
+    pub fn handle(
+        self: Arc<Self>,
+        caller: Arc<Caller>,
+        request: http::Request<Body>,
+    ) -> impl Future<Output = Response<Body>> {
+        attended(self.clone(), |attendance| async move {
+            let (head, body) = request.into_parts();
+            let mut trail = Trail::new(&self, &head, caller.origin());
+            let mut payload = Payload::new(&head, body);
+            let outcome = match self.identify(&caller, &head, &mut trail).await {
+                Ok(session) => {
+                    payload.guard(&session, self.limits.idle_stream_timeout);
+                    let exchange = Exchange {
+                        broker: &self,
+                        session: &session,
+                        payload: &mut payload,
+                        trail: &mut trail,
+                        attendance: &attendance,
+                    };
+                    exchange.carry_out(&caller, head).await
+                }
+                Err(refusal) => Err(refusal),
+            };
+            payload.discard(&trail.shape, &self.limits).await;
+            trail.answer(outcome)
+        })
+    }
+}
+
+impl Exchange<'_> {
+    async fn carry_out(mut self, caller: &Caller, head: Parts) -> Result<Response<Body>, Refusal> {
+        let request = Request::normalise(head, caller.origin(), &self.broker.limits)?;
+        let (call, mut facts) = self.classify(&request).await?;
+        self.observe(&call, &mut facts).await?;
+        let permit = decide(
+            &self.session.grant,
+            &call.endpoint.service,
+            &call.effect,
+            &facts,
+        )?;
+        let outgoing = self.credential(&permit, request, call).await?;
+        match permit {
+            Permit::Read(permit) => self.send_read(permit, outgoing).await,
+            // Boxed, so that reads do not pay for the size of a write's state.
+            Permit::Write(permit) => {
+                Box::pin(async {
+                    let (reservation, flight) =
+                        match self.reserve(permit, &outgoing, &facts).await? {
+                            Reserved::New(reservation, flight) => (reservation, flight),
+                            Reserved::Replay(answer) => return Ok(answer),
+                        };
+                    let sent = self.send_write(&reservation, &outgoing).await;
+                    self.settle(reservation, flight, &outgoing, sent).await
+                })
+                .await
+            }
+        }
+    }
+}

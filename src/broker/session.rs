@@ -1,0 +1,148 @@
+//! Grants that are in use, and the resources that each task's grants share.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::{Broker, links::Links};
+use crate::{
+    effect::{Code, Refusal, TaskName},
+    grant::Grant,
+    ledger::{GrantId, Standing},
+    pack::SpoolSpace,
+};
+
+pub struct Session {
+    pub id: GrantId,
+    pub grant: Arc<Grant>,
+    pub share: Arc<Share>,
+    pub links: Links,
+    expires_at: Timestamp,
+    revoked: AtomicBool,
+}
+
+/// Bounds one task, so that it can't starve the others.
+pub struct Share {
+    pub connections: Arc<Semaphore>,
+    /// For work that holds a large body or a pack's index in memory.
+    pub inspections: Arc<Semaphore>,
+    pub spool: Arc<SpoolSpace>,
+}
+
+#[derive(Default)]
+pub struct Sessions {
+    by_grant: Mutex<HashMap<GrantId, Arc<Session>>>,
+    shares: Mutex<HashMap<TaskName, Weak<Share>>>,
+    /// Held while loading and while revoking, so that no load can bring back a revoked grant.
+    pub changing: tokio::sync::Mutex<()>,
+}
+
+impl Session {
+    pub fn check(&self, now: Timestamp) -> Result<(), Refusal> {
+        Standing::check(self.expires_at, self.revoked.load(Ordering::SeqCst), now)
+    }
+}
+
+impl Sessions {
+    pub fn revoke(&self, id: &GrantId) {
+        if let Some(session) = self.by_grant.lock().get(id) {
+            session.revoked.store(true, Ordering::SeqCst);
+        }
+    }
+
+    pub fn forget_unused(&self) {
+        let now = Timestamp::now();
+        self.by_grant
+            .lock()
+            .retain(|_, session| Arc::strong_count(session) > 1 || session.check(now).is_ok());
+        self.shares
+            .lock()
+            .retain(|_, share| share.strong_count() > 0);
+    }
+
+    fn get(&self, id: &GrantId) -> Option<Arc<Session>> {
+        self.by_grant.lock().get(id).cloned()
+    }
+}
+
+impl Broker {
+    /// `None` if this ledger never issued the grant.
+    pub(super) async fn session(&self, id: GrantId) -> Result<Option<Arc<Session>>, Refusal> {
+        match self.sessions.get(&id) {
+            Some(session) => Ok(Some(session)),
+            None => Box::pin(self.load_session(id)).await,
+        }
+    }
+
+    async fn load_session(&self, id: GrantId) -> Result<Option<Arc<Session>>, Refusal> {
+        let _changing = self.sessions.changing.lock().await;
+        if let Some(session) = self.sessions.get(&id) {
+            return Ok(Some(session));
+        }
+        let Some((standing, record)) = self.ledger.grant(id.clone()).await? else {
+            return Ok(None);
+        };
+        let mut grant = record
+            .source
+            .read(self.endpoints.services())
+            .map_err(|mistake| {
+                tracing::warn!(grant = %id, %mistake, "a grant no longer fits the settings");
+                Refusal::new(
+                    Code::GrantRevoked,
+                    "This task's grant no longer fits the broker's settings.",
+                )
+                .by("grant")
+                .next("Ask the operator for a new grant.")
+            })?;
+        for repo in &mut grant.repos {
+            repo.default_branch = record.default_branches.get(&repo.key()).cloned();
+        }
+        let session = Arc::new(Session {
+            id: id.clone(),
+            share: self.share(&grant.task),
+            grant: Arc::new(grant),
+            links: Links::default(),
+            expires_at: standing.expires_at,
+            revoked: standing.revoked.into(),
+        });
+        self.sessions.by_grant.lock().insert(id, session.clone());
+        Ok(Some(session))
+    }
+
+    fn share(&self, task: &TaskName) -> Arc<Share> {
+        const INSPECTIONS_AT_ONCE: usize = 2;
+        let mut shares = self.sessions.shares.lock();
+        let share = shares.get(task).and_then(Weak::upgrade).unwrap_or_else(|| {
+            Arc::new(Share {
+                connections: Semaphore::new(self.limits.connections_per_task).into(),
+                inspections: Semaphore::new(INSPECTIONS_AT_ONCE).into(),
+                spool: SpoolSpace::new(&self.scratch, self.limits.spooled_bytes_per_task).into(),
+            })
+        });
+        shares.insert(task.clone(), Arc::downgrade(&share));
+        share
+    }
+}
+
+impl Share {
+    /// Runs heavy work off the async threads, a few pieces at a time.
+    pub async fn inspect<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let turn = self.inspections.clone().acquire_owned().await;
+        let working = tokio::task::spawn_blocking(move || (work(), turn).0);
+        working.await.unwrap_or_else(|error| {
+            tracing::error!(%error, "an inspection failed");
+            Err(Refusal::ambiguous("The request could not be inspected."))
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! Works out what became of a write, records that, and only then answers the client.
+
+use std::sync::Arc;
+
+use futures_util::stream;
+use http::Response;
+use http_body_util::{BodyExt, StreamBody};
+use jiff::Timestamp;
+use tokio::sync::mpsc;
+
+use super::{
+    Broker,
+    flights::Flight,
+    outgoing::Outgoing,
+    reserve::with_way_out,
+    sequence::Exchange,
+    stream::{Guarded, unreadable},
+    trail::respond,
+    write::{Received, Rest},
+};
+use crate::{
+    dialect::{Answer, Found, Proof},
+    effect::{Code, Refusal},
+    ledger::{EffectId, Outcome, Reservation, State},
+    upstream::{Body, SendError, prefixed},
+};
+
+impl Exchange<'_> {
+    pub async fn settle(
+        &mut self,
+        reservation: Reservation,
+        flight: Flight,
+        outgoing: &Outgoing,
+        sent: Result<Received, SendError>,
+    ) -> Result<Response<Body>, Refusal> {
+        let (id, permit) = (reservation.id().clone(), reservation.permit().clone());
+        let (outcome, found) = self.outcome(&reservation, outgoing, &sent).await;
+        let (state, status) = (outcome.state, outcome.status);
+        // The client is told the truth even if the ledger fails now; there it stays in flight.
+        if let Err(error) = self
+            .broker
+            .ledger
+            .settle(reservation, outcome, Timestamp::now())
+            .await
+        {
+            tracing::error!(effect = %id, %error, "a write's outcome could not be recorded");
+        }
+        let (service, effect) = (permit.scope().service(), permit.scope().effect());
+        let applied = || respond(self.trail.shape.applied(status, &id.to_string()));
+        if let Some(found) = found {
+            return Ok(found.answer.map_or_else(applied, respond));
+        }
+        let unknown = |why: &str| {
+            let message = format!(
+                "The {effect} ({id}) was sent, but may or may not have been applied. {why}"
+            );
+            with_way_out(Refusal::new(Code::EffectUnknown, message), &id, effect)
+        };
+        let Received { answer, rest } = match sent {
+            Ok(received) => received,
+            Err(SendError::Lost(lost)) if service.is_forge() || !effect.is_idempotent() => {
+                return Err(unknown(&lost.message));
+            }
+            Err(error) => return Err(error.into()),
+        };
+        self.allow_redirect(permit.scope(), outgoing, answer.status, &answer.headers);
+        match (state, rest) {
+            (State::Unknown, _) if service.is_forge() => Err(unknown(&format!(
+                "{} answered {}.",
+                service.name, answer.status
+            ))),
+            (State::Unknown, Rest::Broken) => Err(unknown("Its answer broke off.")),
+            (State::Committed, Rest::Broken) => Ok(applied()),
+            (_, Rest::Broken) => Err(unreadable(
+                service,
+                &format!("its {} broke off", answer.status).into(),
+            )),
+            (_, Rest::Nothing) => Ok(respond(answer)),
+            (_, Rest::Streaming(rest)) => {
+                let keeps = state == State::Committed
+                    && answer.body.len() <= self.broker.limits.stored_answer_bytes;
+                let rest = if keeps {
+                    self.broker.keeping(id, flight, answer.clone(), rest)
+                } else {
+                    rest
+                };
+                let rest = Guarded::wrap(
+                    rest,
+                    Some(self.session),
+                    self.broker.limits.idle_stream_timeout,
+                );
+                let mut response = Response::new(prefixed(answer.body, rest));
+                (*response.status_mut(), *response.headers_mut()) = (answer.status, answer.headers);
+                Ok(response)
+            }
+        }
+    }
+
+    /// An answer that proves nothing is followed at once by a look-up, whose find is given too.
+    async fn outcome(
+        &self,
+        reservation: &Reservation,
+        outgoing: &Outgoing,
+        sent: &Result<Received, SendError>,
+    ) -> (Outcome, Option<Found>) {
+        let (endpoint, effect) = (&*outgoing.endpoint, reservation.permit().scope().effect());
+        let proof = match sent {
+            Ok(received) => endpoint.dialect.proof(effect, &received.answer),
+            Err(SendError::Unsent(_)) => Proof::NotApplied,
+            Err(SendError::Lost(_)) => Proof::Nothing,
+        };
+        let status = sent.as_ref().ok().map(|received| received.answer.status);
+        let state = match proof {
+            Proof::Applied(made) => {
+                let whole = sent
+                    .as_ref()
+                    .ok()
+                    .filter(|received| matches!(received.rest, Rest::Nothing));
+                let answer = whole.map(|received| received.answer.clone());
+                return (
+                    Outcome {
+                        state: State::Committed,
+                        status,
+                        made,
+                        answer,
+                    },
+                    None,
+                );
+            }
+            Proof::NotApplied => State::Failed,
+            Proof::Rejected | Proof::Nothing => {
+                match endpoint
+                    .look_for(reservation.id(), effect, reservation.author())
+                    .await
+                {
+                    Ok(Some(found)) => return (found.clone().into(), Some(found)),
+                    Ok(None) if proof == Proof::Rejected => State::Failed,
+                    _ => State::Unknown,
+                }
+            }
+        };
+        (
+            Outcome {
+                status,
+                ..state.into()
+            },
+            None,
+        )
+    }
+}
+
+impl Broker {
+    /// Passes on the rest of an answer, and keeps the whole for replays if it ends within the cap,
+    /// whether or not the client stays for it.
+    fn keeping(
+        self: &Arc<Self>,
+        id: EffectId,
+        flight: Flight,
+        mut answer: Answer,
+        mut rest: Body,
+    ) -> Body {
+        let (frames, mut receiver) = mpsc::channel(1);
+        let broker = self.clone();
+        tokio::spawn(async move {
+            let mut keeping = Some((answer.body.to_vec(), flight));
+            while let Some(frame) = rest.frame().await {
+                if let (Some((kept, _)), Ok(frame)) = (&mut keeping, &frame) {
+                    kept.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+                }
+                let is_broken = frame.is_err();
+                keeping = keeping.filter(|(kept, _)| {
+                    !is_broken && kept.len() <= broker.limits.stored_answer_bytes
+                });
+                if frames.send(frame).await.is_err() && keeping.is_none() || is_broken {
+                    return;
+                }
+            }
+            if let Some((kept, _flight)) = keeping {
+                answer.body = kept.into();
+                if let Err(error) = broker.ledger.keep_answer(id, answer).await {
+                    tracing::error!(%error, "an answer could not be kept");
+                }
+            }
+        });
+        BodyExt::boxed(StreamBody::new(stream::poll_fn(move |cx| {
+            receiver.poll_recv(cx)
+        })))
+    }
+}

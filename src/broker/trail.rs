@@ -1,0 +1,115 @@
+//! Gathers what is learnt about a request, and leaves one audit line however the request ends.
+
+use std::sync::Arc;
+
+use http::{Method, Response, Uri, header, request::Parts};
+use jiff::Timestamp;
+
+use super::{Broker, session::Session};
+use crate::{
+    dialect::{Answer, Context, Shape},
+    effect::{Effect, Origin, Refusal},
+    evidence::{Entry, Verdict},
+    ledger::EffectId,
+    upstream::{Body, full},
+};
+
+pub struct Trail {
+    broker: Arc<Broker>,
+    decision: String,
+    pub began: Timestamp,
+    method: Method,
+    uri: Uri,
+    pub origin: Option<Origin>,
+    pub session: Option<Arc<Session>>,
+    pub shape: Shape,
+    pub effect: Option<Arc<Effect>>,
+    pub effect_id: Option<EffectId>,
+    pub rule: Option<Arc<str>>,
+    /// `None` leaves no line.
+    pub verdict: Option<Verdict>,
+    /// The request may have reached the upstream, so no later failure makes it a refusal.
+    pub sent: bool,
+    status: Option<u16>,
+    refusal: Option<Refusal>,
+}
+
+impl Trail {
+    pub fn new(broker: &Arc<Broker>, head: &Parts, tunnel: Option<&Origin>) -> Self {
+        Self {
+            broker: broker.clone(),
+            decision: broker.audit.new_decision(),
+            began: Timestamp::now(),
+            method: head.method.clone(),
+            uri: head.uri.clone(),
+            origin: tunnel.cloned().or_else(|| Origin::of(&head.uri).ok()),
+            session: None,
+            shape: Shape::of(head.uri.path()),
+            effect: None,
+            effect_id: None,
+            rule: None,
+            verdict: Some(Verdict::Abandoned),
+            sent: false,
+            status: None,
+            refusal: None,
+        }
+    }
+
+    pub fn sending(&mut self) {
+        (self.verdict, self.sent) = (Some(Verdict::Allowed), true);
+    }
+
+    pub fn answer(mut self, outcome: Result<Response<Body>, Refusal>) -> Response<Body> {
+        let response = outcome.unwrap_or_else(|refusal| self.refuse(refusal));
+        self.status = Some(response.status().as_u16());
+        response
+    }
+
+    fn refuse(&mut self, refusal: Refusal) -> Response<Body> {
+        let context = Context {
+            task: self.session.as_ref().map(|session| &session.grant.task),
+            effect: self.effect.as_deref(),
+            decision: &self.decision,
+        };
+        let answer = self.shape.refuse(&refusal, &context);
+        if !self.sent {
+            self.verdict = Some(Verdict::Refused);
+        }
+        self.refusal = Some(refusal);
+        respond(answer)
+    }
+}
+
+impl Drop for Trail {
+    fn drop(&mut self) {
+        let Some(verdict) = self.verdict else { return };
+        let refusal = self.refusal.as_ref();
+        self.broker.audit.record(&Entry {
+            time: self.began,
+            decision: &self.decision,
+            verdict,
+            task: self.session.as_ref().map(|session| &session.grant.task),
+            grant: self.session.as_ref().map(|session| &session.id),
+            method: Some(self.method.as_str()),
+            host: self.origin.as_ref().map(Origin::host),
+            port: self.origin.as_ref().map(Origin::port),
+            path: Some(self.uri.path()).filter(|path| !path.is_empty()),
+            status: self.status,
+            code: refusal.map(|refusal| refusal.code),
+            message: refusal.map(|refusal| refusal.message.as_str()),
+            rule: refusal
+                .and_then(|refusal| refusal.rule.as_deref())
+                .or(self.rule.as_deref()),
+            effect: self.effect.as_deref(),
+            effect_id: self.effect_id.as_ref(),
+        });
+    }
+}
+
+/// The length is worked out afresh, since the body may have been edited or rebuilt.
+pub fn respond(mut answer: Answer) -> Response<Body> {
+    answer.headers.remove(header::CONTENT_LENGTH);
+    let mut response = Response::new(full(answer.body));
+    (*response.status_mut(), *response.headers_mut()) = (answer.status, answer.headers);
+    response
+}

@@ -1,0 +1,85 @@
+//! Sends a reserved write, once, and reads as much of its answer as can be kept.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use tokio::time::{Instant, timeout_at};
+
+use super::{outgoing::Outgoing, sequence::Exchange, stream::Guarded};
+use crate::{
+    dialect::Answer,
+    effect::Effect,
+    ledger::Reservation,
+    upstream::{Body, Purpose, SendError},
+};
+
+/// How long an answer of unknown length may take before it counts as a stream.
+const STREAM_AFTER: Duration = Duration::from_millis(20);
+
+/// An answer, as far as it has been read.
+pub struct Received {
+    pub answer: Answer,
+    pub rest: Rest,
+}
+
+pub enum Rest {
+    Nothing,
+    Streaming(Body),
+    Broken,
+}
+
+impl Exchange<'_> {
+    pub async fn send_write(
+        &mut self,
+        reservation: &Reservation,
+        outgoing: &Outgoing,
+    ) -> Result<Received, SendError> {
+        let limits = &self.broker.limits;
+        let effect = reservation.permit().scope().effect();
+        let patience = match **effect {
+            Effect::Http { .. } | Effect::Push { .. } | Effect::LfsObject { .. } => {
+                limits.response_timeout
+            }
+            _ => limits.forge_write_timeout,
+        };
+        let request = outgoing.request(
+            outgoing.headers.clone(),
+            self.payload,
+            &reservation.id().marker(),
+        );
+        self.trail.sending();
+        let sent = outgoing
+            .endpoint
+            .send(request, Purpose::Write, patience)
+            .await;
+        self.trail.sent = !matches!(sent, Err(SendError::Unsent(_)));
+        let (head, body) = sent?.into_parts();
+        // A forge's answer is the proof of the write, so it is always waited for.
+        let may_stream =
+            !outgoing.endpoint.service.is_forge() && body.size_hint().exact().is_none();
+        let deadline = Instant::now() + if may_stream { STREAM_AFTER } else { patience };
+        let mut body = Guarded::wrap(body, None, limits.idle_stream_timeout);
+        let mut start = BytesMut::new();
+        let rest = loop {
+            if start.len() > limits.stored_answer_bytes {
+                break Rest::Streaming(body);
+            }
+            match timeout_at(deadline, body.frame()).await {
+                Ok(Some(Ok(frame))) => {
+                    start.extend_from_slice(&frame.into_data().unwrap_or_default())
+                }
+                Ok(Some(Err(_))) => break Rest::Broken,
+                Ok(None) => break Rest::Nothing,
+                Err(_) => break Rest::Streaming(body),
+            }
+        };
+        let answer = Answer {
+            status: head.status,
+            headers: head.headers,
+            body: start.freeze(),
+        };
+        Ok(Received { answer, rest })
+    }
+}

@@ -1,0 +1,51 @@
+//! `effectgate check`
+
+use std::{io::Write, path::Path};
+
+use anyhow::anyhow;
+use clap::Args;
+
+use super::grant::FileArgs;
+use crate::{
+    admin::{Client, api::CheckGrant},
+    config::Settings,
+    effect::quoted,
+};
+
+#[derive(Args)]
+pub struct Command {
+    #[command(flatten)]
+    file: FileArgs,
+}
+
+impl Command {
+    pub async fn run(self, config: Option<&Path>, out: &mut impl Write) -> anyhow::Result<()> {
+        let file = self.file.read()?;
+        let name = file.name.clone();
+        if is_settings(&file.source.text) {
+            let count = Settings::load(Some(&self.file.file))?.services.len();
+            writeln!(out, "{name}: valid settings; services declared: {count}")?;
+            return Ok(());
+        }
+        // A running broker knows the services in force; without one, the settings stand for them.
+        let settings = Settings::load(config)?;
+        let task = match Client::connect(&settings.state.admin_socket()).await {
+            Ok(broker) => broker.call(CheckGrant(file)).await?,
+            Err(_) => {
+                let grant = file.source.read(&settings.declared());
+                grant
+                    .map_err(|mistake| anyhow!(mistake.render(&name, &file.source.text)))?
+                    .task
+            }
+        };
+        writeln!(out, "{name}: a valid grant for {}", quoted(task.as_str()))?;
+        Ok(())
+    }
+}
+
+/// Goes by as much of the file as parses, so that broken settings are reported as settings.
+fn is_settings(text: &str) -> bool {
+    let (table, _errors) = toml::de::DeTable::parse_recoverable(text);
+    let has = |name: &str| table.get_ref().keys().any(|key| key.get_ref() == name);
+    !has("task") && Settings::KEYS.into_iter().any(has)
+}

@@ -1,0 +1,108 @@
+//! `effectgate grant`
+
+use std::{io::Write, path::PathBuf};
+
+use anyhow::ensure;
+use clap::{Args, Subcommand};
+
+use crate::{
+    admin::{
+        Client,
+        api::{GrantFile, IssueGrant, RevokeGrant},
+    },
+    config::{Settings, read_text},
+    effect::{quoted, shell_word},
+    grant::GrantSource,
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Spend one of the task's attempts, and print the variables that its clients need
+    Issue {
+        #[command(flatten)]
+        file: FileArgs,
+        /// Print JSON instead of shell exports
+        #[arg(long)]
+        json: bool,
+    },
+    /// End a grant. Nothing is admitted under it once this returns
+    Revoke {
+        /// The id that `grant issue` printed
+        grant: String,
+    },
+}
+
+#[derive(Args)]
+pub struct FileArgs {
+    pub file: PathBuf,
+    /// Fill ${NAME} in the grant's strings, as a literal
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
+    values: Vec<(String, String)>,
+}
+
+impl Command {
+    pub async fn run(self, settings: &Settings, out: &mut impl Write) -> anyhow::Result<()> {
+        let socket = settings.state.admin_socket();
+        match self {
+            Self::Issue { file, json } => {
+                let request = IssueGrant(file.read()?);
+                let issued = Client::connect(&socket).await?.call(request).await?;
+                for warning in &issued.warnings {
+                    eprintln!("warning: {warning}");
+                }
+                if json {
+                    writeln!(out, "{}", serde_json::to_string_pretty(&issued)?)?;
+                    return Ok(());
+                }
+                // No `#` comment: an unquoted `eval $(...)` would make the rest one line with it.
+                writeln!(out, "export EFFECTGATE_GRANT={}", issued.grant)?;
+                for (name, value) in &issued.env {
+                    writeln!(out, "export {name}={}", shell_word(value))?;
+                }
+                let task = quoted(issued.task.as_str());
+                eprintln!(
+                    "Issued {} for attempt {} of {task}, until {:.0}.",
+                    issued.grant, issued.attempt, issued.expires_at
+                );
+            }
+            Self::Revoke { grant } => {
+                let request = RevokeGrant {
+                    grant: grant.trim().to_owned().into(),
+                };
+                let task = Client::connect(&socket).await?.call(request).await?;
+                writeln!(
+                    out,
+                    "Revoked {} of {}.",
+                    grant.trim(),
+                    quoted(task.as_str())
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl FileArgs {
+    pub fn read(&self) -> anyhow::Result<GrantFile> {
+        let mut source = GrantSource {
+            text: read_text(&self.file)?,
+            values: Default::default(),
+        };
+        for (name, value) in &self.values {
+            ensure!(
+                source.values.insert(name.clone(), value.clone()).is_none(),
+                "--set gives {} twice",
+                quoted(name)
+            );
+        }
+        Ok(GrantFile {
+            name: self.file.display().to_string(),
+            source,
+        })
+    }
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

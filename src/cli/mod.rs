@@ -1,0 +1,72 @@
+//! The command line: one file a command.
+
+mod check;
+mod effects;
+mod grant;
+mod serve;
+
+use std::{io, path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+use crate::config::Settings;
+
+/// An egress proxy that brokers the effects of AI agents.
+#[derive(Parser)]
+#[command(name = "effectgate", version)]
+struct Cli {
+    /// The operator's settings. Without it, every setting has its default
+    #[arg(long, global = true, value_name = "FILE", env = "EFFECTGATE_CONFIG")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the proxy
+    Serve,
+    /// Give a task authority, or take it away
+    #[command(subcommand)]
+    Grant(grant::Command),
+    /// See and settle what a task has written
+    #[command(subcommand)]
+    Effects(effects::Command),
+    /// Validate a grant or settings file
+    Check(check::Command),
+}
+
+pub fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever read the output has all that they wanted, as with `| head`.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
+    let (config, out) = (cli.config.as_deref(), &mut io::stdout());
+    let runtime = || {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+    };
+    match cli.command {
+        Command::Serve => serve::run(Settings::load(config)?, config),
+        Command::Grant(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
+        Command::Effects(command) => {
+            runtime()?.block_on(command.run(&Settings::load(config)?, out))
+        }
+        Command::Check(command) => runtime()?.block_on(command.run(config, out)),
+    }
+}

@@ -1,0 +1,166 @@
+//! `effectgate serve`
+
+use std::{
+    io::IsTerminal,
+    net::{Ipv4Addr, SocketAddr},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use jiff::Timestamp;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    admin::{self, Environment},
+    broker::{Broker, Endpoints, Parts},
+    config::Settings,
+    credential::Scrubber,
+    effect::shell_word,
+    evidence::Audit,
+    ingress::Proxy,
+    ledger::Ledger,
+    upstream::{SystemNetwork, Trust},
+};
+
+/// Within the ten seconds that Docker waits before it kills.
+const DRAIN: Duration = Duration::from_secs(8);
+
+pub fn run(settings: Settings, config: Option<&Path>) -> anyhow::Result<()> {
+    let filter = EnvFilter::builder()
+        .with_default_directive(tracing::Level::INFO.into())
+        .with_env_var("EFFECTGATE_LOG");
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.from_env_lossy())
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .init();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let broker = runtime.block_on(serve(&settings, config))?;
+    // Requests still open leave their audit lines as they are dropped.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    broker.flush_audit();
+    Ok(())
+}
+
+async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc<Broker>> {
+    let proxy = assemble(settings).await?;
+    let broker = proxy.broker.clone();
+    let listener = TcpListener::bind(&settings.listen).await;
+    let listener = listener.with_context(|| {
+        format!(
+            "can't listen on {}; `listen` in the settings chooses another address",
+            settings.listen
+        )
+    })?;
+    let address = listener.local_addr()?;
+    let socket = settings.state.admin_socket();
+    let admin = admin::serve(
+        admin::bind(&socket)?,
+        broker.clone(),
+        environment(settings, address),
+    );
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    greet(settings, config, address);
+    let accepting = tokio::spawn(proxy.serve(listener));
+    tokio::select! {
+        stopped = admin => stopped.context("the admin socket failed")?,
+        () = broker.keep_house() => {}
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    tracing::info!("stopping");
+    accepting.abort();
+    broker.drain(DRAIN).await;
+    drop(std::fs::remove_file(socket));
+    Ok(broker)
+}
+
+async fn assemble(settings: &Settings) -> anyhow::Result<Proxy> {
+    let (state, limits) = (&settings.state, settings.limits);
+    let store = Arc::new(state.open_ledger()?);
+    let authority = state.authority()?;
+    let system = Trust::system(authority.certificate());
+    state.write_bundle(&authority, &system)?;
+    let public_tls = system.client_config()?;
+    let declared = settings
+        .services
+        .iter()
+        .map(|service| service.open(&public_tls))
+        .collect::<Result<_, _>>()?;
+    let endpoints = Endpoints::new(declared, public_tls, Arc::new(SystemNetwork), limits)
+        .map_err(|error| anyhow!(error))?;
+    let ledger = Ledger::open(store, Timestamp::now()).await;
+    let broker = Broker::new(Parts {
+        limits,
+        refuse_on_connect: settings.refuse_on_connect,
+        scratch: state.path().to_owned(),
+        ledger: ledger
+            .with_context(|| format!("the ledger in {} can't be used", state.path().display()))?,
+        audit: Audit::start(state.open_audit_log()?, Scrubber::new(endpoints.secrets()))?,
+        tokens: state.token_key()?,
+        endpoints,
+    });
+    Ok(Proxy { broker, authority })
+}
+
+fn environment(settings: &Settings, mut address: SocketAddr) -> Environment {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let variable = |service: &crate::config::ServiceSettings| {
+        Some((service.service.name.clone(), service.variable()?.to_owned()))
+    };
+    Environment {
+        proxy: settings
+            .advertise
+            .as_ref()
+            .map_or(address.to_string(), |origin| origin.authority().to_string()),
+        bundle: settings.state.bundle().display().to_string(),
+        ca_certificate: settings.state.ca_certificate().display().to_string(),
+        placeholders: settings.services.iter().filter_map(variable).collect(),
+    }
+}
+
+fn greet(settings: &Settings, config: Option<&Path>, address: SocketAddr) {
+    let config = config
+        .map(|path| format!(" --config {}", shell_word(&path.to_string_lossy())))
+        .unwrap_or_default();
+    let names: Vec<_> = settings
+        .services
+        .iter()
+        .map(|settings| &*settings.service.name)
+        .collect();
+    let services = match names.join(", ") {
+        none if none.is_empty() => {
+            "none; declare those that need a credential in a file, and pass it with --config".into()
+        }
+        names => names,
+    };
+    eprintln!(
+        r#"effectgate is listening on {address}
+  state:    {state}
+  services: {services}
+
+Nothing passes without a grant. Save one as grant.toml:
+
+  task = "first-try"
+  [[http]]
+  host = "example.com"
+  read = ["GET /**"]
+
+Then, in the shell that the agent runs in:
+
+  eval "$(effectgate grant issue grant.toml{config})"
+"#,
+        state = settings.state.path().display()
+    );
+}

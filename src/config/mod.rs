@@ -1,0 +1,146 @@
+//! The operator's settings, and the state folder that they name.
+
+mod service;
+mod state;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, anyhow};
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use service::ServiceSettings;
+pub use state::StateDir;
+
+use crate::{
+    effect::{Limits, Origin, Service},
+    grant::Mistake,
+};
+
+pub struct Settings {
+    pub state: StateDir,
+    pub listen: String,
+    /// The proxy's address as sandboxes reach it, where that is not `listen`.
+    pub advertise: Option<Origin>,
+    pub refuse_on_connect: bool,
+    pub limits: Limits,
+    pub services: Vec<ServiceSettings>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SettingsFile {
+    state_dir: Option<PathBuf>,
+    listen: Option<Spanned<String>>,
+    advertise: Option<Spanned<String>>,
+    refuse_on_connect: bool,
+    limits: Limits,
+    services: BTreeMap<Spanned<String>, service::ServiceTable>,
+}
+
+impl Settings {
+    pub const KEYS: [&str; 6] = [
+        "state_dir",
+        "listen",
+        "advertise",
+        "refuse_on_connect",
+        "limits",
+        "services",
+    ];
+
+    /// With no file, every setting has its default.
+    pub fn load(file: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(file) = file else {
+            return Ok(Self::parse("", Path::new("/"))?);
+        };
+        let text = read_text(file)?;
+        let folder = std::path::absolute(file)?
+            .parent()
+            .context("the settings are not a file")?
+            .to_owned();
+        Self::parse(&text, &folder)
+            .map_err(|mistake| anyhow!(mistake.render(&file.to_string_lossy(), &text)))
+    }
+
+    pub fn declared(&self) -> Vec<Arc<Service>> {
+        self.services
+            .iter()
+            .map(|settings| settings.service.clone())
+            .collect()
+    }
+
+    fn parse(text: &str, folder: &Path) -> Result<Self, Mistake> {
+        let file: SettingsFile =
+            toml::from_str(text).map_err(|error| service::hide_secrets(error, text))?;
+        file.limits.check().map_err(Mistake::anywhere)?;
+        let state = match file.state_dir {
+            Some(path) => resolve(folder, &path),
+            None => (dirs::state_dir().or_else(dirs::data_local_dir))
+                .ok_or_else(|| Mistake::anywhere("this user has no home folder; set `state_dir`"))?
+                .join("effectgate"),
+        };
+        let listen = file
+            .listen
+            .unwrap_or(Spanned::new(0..0, "127.0.0.1:3128".into()));
+        if !listen
+            .get_ref()
+            .rsplit_once(':')
+            .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+        {
+            return Err(Mistake::at(
+                listen.span(),
+                "expected an address and a port, such as \"127.0.0.1:3128\"",
+            ));
+        }
+        Ok(Self {
+            state: StateDir::at(state),
+            listen: listen.into_inner(),
+            advertise: file
+                .advertise
+                .map(|text| host_and_port(&text))
+                .transpose()?,
+            refuse_on_connect: file.refuse_on_connect,
+            limits: file.limits,
+            services: (file
+                .services
+                .into_iter()
+                .map(|(name, table)| table.read(name, folder)))
+            .collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+pub fn read_text(file: &Path) -> anyhow::Result<String> {
+    let bytes = std::fs::read(file).with_context(|| format!("{} can't be read", file.display()))?;
+    let text = String::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'));
+    text.with_context(|| format!("{} is not UTF-8 text; save it as UTF-8", file.display()))
+}
+
+fn resolve(folder: &Path, path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), dirs::home_dir()) {
+        (Ok(below), Some(home)) => home.join(below),
+        _ => folder.join(path),
+    }
+}
+
+fn host_and_port(text: &Spanned<String>) -> Result<Origin, Mistake> {
+    let has_port = text
+        .get_ref()
+        .rsplit_once(':')
+        .is_some_and(|(_, port)| !port.ends_with(']'));
+    let origin = Origin::parse(false, text.get_ref())
+        .ok()
+        .filter(|_| has_port);
+    origin.ok_or_else(|| {
+        Mistake::at(
+            text.span(),
+            "expected a host and a port, such as \"127.0.0.1:8443\"",
+        )
+    })
+}

@@ -1,0 +1,155 @@
+//! The state folder: keys, the ledger, the audit log and the admin socket.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions, Permissions},
+    io::Write,
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use crate::{credential::TokenKey, ingress::Authority, ledger::RedbStore, upstream::Trust};
+
+const PRIVATE: u32 = 0o600;
+const PUBLIC: u32 = 0o644;
+
+#[derive(Clone)]
+pub struct StateDir(PathBuf);
+
+impl StateDir {
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn admin_socket(&self) -> PathBuf {
+        self.0.join("admin.sock")
+    }
+
+    pub fn ca_certificate(&self) -> PathBuf {
+        self.0.join("ca.pem")
+    }
+
+    pub fn bundle(&self) -> PathBuf {
+        self.0.join("bundle.pem")
+    }
+
+    /// Makes the folder and locks the ledger. Only then may anything else in it be touched.
+    pub fn open_ledger(&self) -> anyhow::Result<RedbStore> {
+        let shown = self.0.display();
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.0)
+            .with_context(|| format!("{shown} can't be made"))?;
+        let path = self.0.join("ledger.redb");
+        // A folder that holds other things is the operator's to keep as it is.
+        if fs::read_dir(&self.0)?.next().is_none() {
+            fs::set_permissions(&self.0, Permissions::from_mode(0o700))
+                .with_context(|| format!("{shown} can't be made private"))?;
+        }
+        ensure!(
+            fs::metadata(&self.0)?.mode() & 0o002 == 0,
+            "anyone can write to {shown}; give state_dir a folder of its own"
+        );
+        let file = open_private(&path, OpenOptions::new().read(true).write(true))?;
+        let store = RedbStore::in_file(file).map_err(|error| match error {
+            redb::Error::DatabaseAlreadyOpen => {
+                anyhow!("another effectgate is already serving from {shown}")
+            }
+            error => anyhow!("{} can't be opened: {error}", path.display()),
+        })?;
+        File::open(&self.0)?.sync_all()?;
+        Ok(store)
+    }
+
+    pub fn open_audit_log(&self) -> anyhow::Result<File> {
+        open_private(&self.0.join("audit.jsonl"), OpenOptions::new().append(true))
+    }
+
+    pub fn authority(&self) -> anyhow::Result<Authority> {
+        let (certificate, key) = (self.ca_certificate(), self.0.join("ca.key"));
+        let advice = "restore both, or remove both to make a new authority, which sandboxes must then be given";
+        match (certificate.try_exists()?, key.try_exists()?) {
+            (true, true) => {}
+            (false, false) => {
+                let (certificate_pem, key_pem) = Authority::generate()?;
+                self.save(&key, key_pem.as_bytes(), PRIVATE)?;
+                self.save(&certificate, certificate_pem.as_bytes(), PUBLIC)?;
+            }
+            _ => bail!(
+                "{} has only one of ca.pem and ca.key; {advice}",
+                self.0.display()
+            ),
+        }
+        Authority::new(&super::read_text(&certificate)?, &super::read_text(&key)?).map_err(
+            |error| {
+                anyhow!(
+                    "ca.pem and ca.key in {} can't be used ({error}); {advice}",
+                    self.0.display()
+                )
+            },
+        )
+    }
+
+    /// Most clients' variables replace the system's roots, so the bundle has those too.
+    pub fn write_bundle(&self, authority: &Authority, system: &Trust) -> anyhow::Result<()> {
+        let mut bundle = Vec::new();
+        for certificate in std::iter::once(authority.certificate()).chain(system.roots()) {
+            let lines = certificate
+                .chunks(48)
+                .map(|line| BASE64_STANDARD.encode(line) + "\n");
+            write!(
+                bundle,
+                "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
+                lines.collect::<String>()
+            )?;
+        }
+        self.save(&self.bundle(), &bundle, PUBLIC)
+    }
+
+    pub fn token_key(&self) -> anyhow::Result<TokenKey> {
+        let path = self.0.join("token.key");
+        if !path.try_exists()? {
+            let mut secret = [0; 32];
+            getrandom::fill(&mut secret)?;
+            self.save(&path, &secret, PRIVATE)?;
+        }
+        let secret =
+            fs::read(&path).with_context(|| format!("{} can't be read", path.display()))?;
+        let damaged = |_| {
+            anyhow!(
+                "{} is damaged; remove it to make a new one, which voids every task token",
+                path.display()
+            )
+        };
+        Ok(TokenKey::new(&secret.try_into().map_err(damaged)?)?)
+    }
+
+    /// All or nothing, so that a crash leaves no half-written key.
+    fn save(&self, path: &Path, content: &[u8], mode: u32) -> anyhow::Result<()> {
+        let write = || {
+            let mut file = tempfile::Builder::new()
+                .permissions(Permissions::from_mode(mode))
+                .tempfile_in(&self.0)?;
+            file.write_all(content)?;
+            file.as_file().sync_all()?;
+            file.persist(path)?;
+            File::open(&self.0)?.sync_all()
+        };
+        write().with_context(|| format!("{} can't be written", path.display()))
+    }
+}
+
+fn open_private(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
+    options
+        .create(true)
+        .mode(PRIVATE)
+        .open(path)
+        .with_context(|| format!("{} can't be opened", path.display()))
+}
