@@ -1,0 +1,25 @@
+//! Black-box tests: the real binary and real clients, judged by what the upstream received or holds.
+//!
+//! `tests/run` provides Gitea and the optional clients. Without them, the tests that need them say
+//! `SKIPPED`. `support` is the harness; every other module is a topic.
+
+#![cfg(test)]
+
+mod support;
+
+mod authority;
+mod budgets;
+mod credentials;
+mod forge_reads;
+mod forge_retries;
+mod forge_writes;
+mod framing;
+mod hosts;
+mod http_retries;
+mod http_rules;
+mod limits;
+mod push;
+mod refusals;
+mod setup;
+mod streaming;
+mod tls;

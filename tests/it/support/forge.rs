@@ -1,0 +1,145 @@
+//! A git server of either kind, and what it holds, read without going through the broker.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::local::{git, random};
+use super::{Agent, Broker, CANARY, Mock, Shell};
+
+/// The branch that [`Repo::rules`] grants.
+pub const BRANCH: &str = "agent/fix";
+
+pub trait Forge {
+    /// The `[services.forge]` table.
+    fn service(&self) -> String;
+
+    /// A new private repository with one commit on main.
+    fn repo(&self) -> Repo;
+
+    /// The usual scene: a repository, a broker, and an agent that has cloned it into `work`.
+    /// `more` is appended to [`Repo::rules`].
+    #[track_caller]
+    fn scene(&self, more: &str) -> (Repo, Broker, Agent) {
+        let (repo, broker) = (self.repo(), Broker::start(&self.service()));
+        let agent = broker.grant(&(repo.rules() + more));
+        agent.clone_repo(&repo);
+        (repo, broker, agent)
+    }
+}
+
+pub struct Repo {
+    /// `owner/name`.
+    pub name: String,
+    /// Where the agent clones from.
+    pub url: String,
+    /// A shell that reaches the repository as `direct`.
+    pub(super) outside: Arc<Shell>,
+    pub(super) direct: String,
+}
+
+impl Repo {
+    pub fn read_rules(&self) -> String {
+        format!("[[repo]]\nservice = 'forge'\nname = '{}'\n", self.name)
+    }
+
+    /// Grants reading, and pushing to [`BRANCH`]. Ends inside `[repo.push]`.
+    pub fn rules(&self) -> String {
+        format!("{}[repo.push]\nbranch = '{BRANCH}'\n", self.read_rules())
+    }
+
+    /// Every ref, by its full name.
+    pub fn refs(&self) -> BTreeMap<String, String> {
+        let listed = self.outside.ok(&format!("git ls-remote {}", self.direct));
+        let pairs = listed.lines().filter_map(|line| line.split_once('\t'));
+        pairs.map(|(id, name)| (name.into(), id.into())).collect()
+    }
+
+    pub fn tip(&self, branch: &str) -> Option<String> {
+        self.refs().remove(&format!("refs/heads/{branch}"))
+    }
+
+    /// Someone else runs `script` in a clone of their own.
+    #[track_caller]
+    pub fn meanwhile(&self, script: &str) {
+        let (url, dir) = (&self.direct, random());
+        let clone = format!("git clone -q {url} {dir}; cd {dir}; {script}");
+        self.outside.ok(&clone);
+    }
+
+    /// Someone else adds a commit to `branch`.
+    #[track_caller]
+    pub fn advance(&self, branch: &str) {
+        self.meanwhile(&format!(
+            "git checkout -q {branch}; git commit -q --allow-empty -m Review; git push -q"
+        ));
+    }
+}
+
+impl Agent {
+    #[track_caller]
+    pub fn clone_repo(&self, repo: &Repo) {
+        self.ok(&format!("git clone -q {} work", repo.url));
+    }
+
+    /// Runs git in the clone. It must succeed.
+    #[track_caller]
+    pub fn git(&self, arguments: &str) -> String {
+        self.ok(&format!("cd work; git {arguments}"))
+    }
+
+    #[track_caller]
+    pub fn git_fails(&self, arguments: &str, words: &[&str]) {
+        self.fails(&format!("cd work; git {arguments}"), words);
+    }
+
+    /// Commits one more line, with whatever else has changed, and gives the commit's id.
+    #[track_caller]
+    pub fn commit(&self) -> String {
+        self.ok("cd work; echo more >> notes.txt; git add .; git commit -qm More; git rev-parse @")
+    }
+
+    /// Commits and pushes to [`BRANCH`], and gives the commit's id.
+    #[track_caller]
+    pub fn push_work(&self) -> String {
+        let id = self.commit();
+        self.git(&format!("push origin HEAD:{BRANCH}"));
+        id
+    }
+}
+
+/// `git http-backend`, as a service of kind `git`.
+pub struct GitServer {
+    pub mock: Mock,
+    disk: Arc<Shell>,
+}
+
+impl GitServer {
+    pub fn start() -> Self {
+        let disk = Arc::new(Shell::new());
+        let backend = git::backend(disk.path(""), CANARY.clone());
+        let mock = Mock::start("git.example.test", backend);
+        Self { mock, disk }
+    }
+}
+
+impl Forge for GitServer {
+    fn service(&self) -> String {
+        self.mock.declared("forge", "git") + "credential = { env = 'CANARY' }\n"
+    }
+
+    fn repo(&self) -> Repo {
+        let name = format!("acme/r{}", random());
+        let direct = self.disk.path(&format!("{name}.git")).display().to_string();
+        self.disk.ok(&format!(
+            "git init -q -b main {name}.seed; cd {name}.seed; echo Hello > README.md; git add .
+             git commit -qm Start; git clone -q --bare . {direct}
+             git -C {direct} config receive.advertisePushOptions true"
+        ));
+        Repo {
+            url: format!("https://git.example.test/{name}.git"),
+            name,
+            outside: self.disk.clone(),
+            direct,
+        }
+    }
+}
