@@ -198,6 +198,18 @@ fn inspected_body_bytes() {
 }
 
 #[test]
+fn forge_requests_queue_rather_than_fail() {
+    let Some(gitea) = Gitea::relayed() else {
+        return;
+    };
+    let broker = Broker::start(&(gitea.service() + "[limits]\nforge_requests = 2"));
+    let repo = gitea.repo();
+    let agent = broker.grant(&repo.read_rules());
+    race(12, |_| agent.curl(&gitea.api(&repo)).is(200));
+    assert!(gitea.relay().most_at_once() <= 2);
+}
+
+#[test]
 fn packed_bytes_of_a_push() {
     let server = GitServer::start();
     let broker = Broker::start(&(server.service() + "[limits.push]\npacked_bytes = 50000"));

@@ -27,6 +27,8 @@ pub struct Mock {
 #[derive(Default)]
 struct Record {
     seen: Mutex<Vec<Request<Bytes>>>,
+    at_once: AtomicUsize,
+    most_at_once: AtomicUsize,
     faults: Mutex<VecDeque<(Fault, Option<Pause>)>>,
 }
 
@@ -110,6 +112,11 @@ impl Mock {
         seen.iter().filter(|request| is_write(request)).count()
     }
 
+    /// The most requests that have been inside the handler at one time.
+    pub fn most_at_once(&self) -> usize {
+        self.record.most_at_once.load(Ordering::SeqCst)
+    }
+
     /// Arranges a fault for the next write that has none yet.
     pub fn fail(&self, fault: Fault) {
         self.record.faults.lock().push_back((fault, None));
@@ -157,7 +164,10 @@ impl Record {
         self.seen.lock().push(request.clone());
         let planned = is_write(&request).then(|| self.faults.lock().pop_front());
         let (fault, pause) = planned.flatten().unwrap_or((Fault::None, None));
+        let at_once = self.at_once.fetch_add(1, Ordering::SeqCst) + 1;
+        self.most_at_once.fetch_max(at_once, Ordering::SeqCst);
         let applied = (!matches!(fault, Fault::LoseRequest)).then(|| handler(request));
+        self.at_once.fetch_sub(1, Ordering::SeqCst);
         if let Some(Pause { arrived, release }) = pause {
             let _ = arrived.send(());
             let _ = release.recv();
