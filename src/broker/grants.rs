@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Broker;
+use super::{Broker, session::Share};
 use crate::{
     dialect::git::read_refs,
     effect::{Refusal, Revision, TaskName},
@@ -45,7 +45,8 @@ impl Broker {
         let mut grant = self.check(&source)?;
         self.audit.ready()?;
         self.reconciled_task(&grant.task).await?;
-        let surveys = grant.repos.iter_mut().map(|repo| self.survey(repo));
+        let share = self.share(&grant.task);
+        let surveys = grant.repos.iter_mut().map(|repo| self.survey(repo, &share));
         let tips = futures_util::future::try_join_all(surveys).await?;
         let now = Timestamp::now();
         let (id, grant) = (GrantId::new(now), Arc::new(grant));
@@ -97,7 +98,11 @@ impl Broker {
     }
 
     /// Fills in the default branch, and gives the push branch's tip.
-    async fn survey(self: &Arc<Self>, repo: &mut RepoRule) -> Result<Option<Revision>, GrantError> {
+    async fn survey(
+        self: &Arc<Self>,
+        repo: &mut RepoRule,
+        share: &Arc<Share>,
+    ) -> Result<Option<Revision>, GrantError> {
         let Some(push) = &repo.push else {
             return Ok(None);
         };
@@ -123,7 +128,12 @@ impl Broker {
             None => refs.tip("HEAD"),
         };
         let tip = refs.tip(&branch);
-        self.warm(&endpoint, repo, base.into_iter().chain(tip).collect());
+        self.warm(
+            &endpoint,
+            repo,
+            base.into_iter().chain(tip).collect(),
+            share,
+        );
         repo.default_branch = refs.default_branch;
         Ok(tip)
     }

@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use tokio::runtime::Handle;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{Broker, endpoint::Endpoint};
+use super::{Broker, endpoint::Endpoint, session::Share};
 use crate::{
     dialect::{Lookup, Query},
     effect::{Contents, Refusal, RepoName, Revision},
@@ -35,19 +35,25 @@ impl Broker {
         inspection: Inspection,
     ) -> impl FnOnce() -> Result<Contents, Refusal> + use<> {
         let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(endpoint, repo));
+        let rules = repo.push.as_ref().map(|push| push.contents.clone());
         move || {
             let push = pack::Push {
                 pack: inspection
                     .pack
                     .file()
                     .ok_or_else(|| Refusal::ambiguous("The push was not spooled."))?,
-                scratch: &broker.scratch,
+                scratch: inspection.pack.space(),
                 repo: &key,
                 old: inspection.state.expected,
                 new: inspection.new,
                 base: inspection.base,
                 base_pinned: inspection.base_pinned,
                 floor: inspection.state.floor,
+                may_edit: &|path| {
+                    rules
+                        .as_ref()
+                        .is_some_and(|rules| rules.grants_editing(path))
+                },
             };
             pack::inspect(
                 &push,
@@ -65,13 +71,15 @@ impl Broker {
         endpoint: &Arc<Endpoint>,
         repo: &RepoRule,
         revisions: Vec<Revision>,
+        share: &Arc<Share>,
     ) {
         let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(endpoint, repo));
+        let share = share.clone();
         tokio::task::spawn_blocking(move || {
             for revision in revisions {
                 let (cache, limits) = (&broker.objects, &broker.limits.push);
                 if let Err(error) =
-                    pack::warm(&key, revision, &mut forge, cache, &broker.scratch, limits)
+                    pack::warm(&key, revision, &mut forge, cache, &share.spool, limits)
                 {
                     tracing::debug!(repo = key, %error, "trees could not be fetched ahead of time");
                 }

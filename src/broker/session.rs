@@ -117,7 +117,7 @@ impl Broker {
         Ok(Some(session))
     }
 
-    fn share(&self, task: &TaskName) -> Arc<Share> {
+    pub(super) fn share(&self, task: &TaskName) -> Arc<Share> {
         const INSPECTIONS_AT_ONCE: usize = 2;
         let mut shares = self.sessions.shares.lock();
         let share = shares.get(task).and_then(Weak::upgrade).unwrap_or_else(|| {

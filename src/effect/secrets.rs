@@ -4,14 +4,15 @@
 
 mod rules;
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use regex_automata::{MatchKind, util::prefilter::Prefilter};
 use sha2::{Digest, Sha256};
 
 use rules::{LONGEST_TAIL, LOOK_BEHIND, Tail};
@@ -19,8 +20,10 @@ use rules::{LONGEST_TAIL, LOOK_BEHIND, Tail};
 /// A shorter credential would turn up in ordinary text.
 const SHORTEST_KNOWN: usize = 8;
 const MOST_FINDINGS: usize = 1000;
-/// Past this many prefixes, `aho_corasick` gives up its vectorised search.
+/// Past this many prefixes, `Prefilter` gives up its vectorised search.
 const MOST_PREFIXES: usize = 64;
+/// How much of a prefix is searched for. More would only make the searcher larger.
+const SOUGHT_BYTES: usize = 16;
 const CHUNK: usize = 256 * 1024;
 
 static BUILT_IN: LazyLock<Search> = LazyLock::new(|| Search::new(&rules::built_in()));
@@ -93,43 +96,46 @@ impl Scanner {
 
 /// A set of prefixes, each with what must follow it.
 struct Search {
-    prefixes: Option<AhoCorasick>,
-    tails: Vec<Tail>,
+    /// Unlike `AhoCorasick`, it never picks a search for rare bytes, which crawls on text.
+    starts: Option<Prefilter>,
+    /// The longest prefix first.
+    rules: Vec<(Vec<u8>, Tail)>,
 }
 
 impl Search {
     fn new(rules: &[(Vec<u8>, Tail)]) -> Self {
-        let (prefixes, tails): (Vec<_>, Vec<_>) = rules.iter().cloned().unzip();
-        let prefixes = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            // The cheapest to build; the vectorised prefilter does the searching.
-            .kind(Some(AhoCorasickKind::NoncontiguousNFA))
-            .build(prefixes)
-            .ok();
-        Self { prefixes, tails }
+        let mut rules = rules.to_vec();
+        rules.sort_by_key(|(prefix, _)| Reverse(prefix.len()));
+        let starts: Vec<_> = rules
+            .iter()
+            .map(|(prefix, _)| prefix.get(..SOUGHT_BYTES).unwrap_or(prefix))
+            .collect();
+        let starts = Prefilter::new(MatchKind::LeftmostFirst, &starts);
+        Self { starts, rules }
     }
 
     /// The next finding that starts in `cursor..until`. Moves `cursor` past all that it has judged.
     fn next(&self, bytes: &[u8], cursor: &mut usize, until: usize) -> Option<Found> {
         while *cursor < until {
-            let Some(prefixes) = &self.prefixes else {
-                // Too big to build: nothing can be shown to be clean.
-                let range = std::mem::replace(cursor, until)..until;
-                let rule = "unscannable";
-                return Some(Found { rule, range });
+            let start = match &self.starts {
+                Some(starts) => starts
+                    .find(bytes, (*cursor..bytes.len()).into())
+                    .map(|at| at.start),
+                None => Some(*cursor),
             };
-            let next = prefixes.find(Input::new(bytes).range(*cursor..));
-            let Some(prefix) = next.filter(|prefix| prefix.start() < until) else {
+            let Some(start) = start.filter(|start| *start < until) else {
                 break;
             };
-            let tail = &self.tails[prefix.pattern()];
-            let Some(range) = tail.extend(bytes, prefix.range()) else {
-                *cursor = prefix.start() + 1;
+            *cursor = start + 1;
+            let Some((prefix_end, tail)) = self.prefix_at(bytes, start) else {
+                continue;
+            };
+            let Some(range) = tail.extend(bytes, start..prefix_end) else {
                 continue;
             };
             // A placeholder is passed over whole too, which keeps the work linear.
             *cursor = range.end;
-            if !tail.is_placeholder(&bytes[prefix.end()..range.end]) {
+            if !tail.is_placeholder(&bytes[prefix_end..range.end]) {
                 let rule = tail.rule;
                 return Some(Found { rule, range });
             }
@@ -138,9 +144,18 @@ impl Search {
         None
     }
 
+    /// Where the longest prefix at `start` ends, and what must follow it.
+    fn prefix_at(&self, bytes: &[u8], start: usize) -> Option<(usize, &Tail)> {
+        let rest = &bytes[start..];
+        // Comparing the first byte saves most calls to `memcmp`.
+        let fits = |prefix: &[u8]| prefix.first() == rest.first() && rest.starts_with(prefix);
+        let (prefix, tail) = self.rules.iter().find(|(prefix, _)| fits(prefix))?;
+        Some((start + prefix.len(), tail))
+    }
+
     /// How far past its start a finding can depend on the input.
     fn reach(&self) -> usize {
-        let longest_prefix = self.prefixes.as_ref().map(AhoCorasick::max_pattern_len);
+        let longest_prefix = self.rules.first().map(|(prefix, _)| prefix.len());
         longest_prefix.unwrap_or(0) + LONGEST_TAIL + 1
     }
 }

@@ -55,6 +55,11 @@ impl ContentRules {
         faults.into_refusal().map_or(Ok(()), Err)
     }
 
+    /// Whether an edit of this file passes, whoever added the file.
+    pub fn grants_editing(&self, path: &[u8]) -> bool {
+        self.objection(path, true).is_none()
+    }
+
     fn judge_update(&self, update: Update, faults: &mut Faults) {
         let text = match update {
             Update::FastForward => return,
@@ -72,7 +77,7 @@ impl ContentRules {
     }
 
     fn judge_change(&self, change: &Change, faults: &mut Faults) {
-        let Some((key, reason)) = self.objection(change) else {
+        let Some((key, reason)) = self.objection(change.path.as_bytes(), change.inherited) else {
             return;
         };
         let (path, commit) = (&change.path, change.commit.short());
@@ -97,13 +102,12 @@ impl ContentRules {
     }
 
     /// The key that forbids a change, and why.
-    fn objection(&self, change: &Change) -> Option<(&'static str, &'static str)> {
-        let path = change.path.as_bytes();
+    fn objection(&self, path: &[u8], inherited: bool) -> Option<(&'static str, &'static str)> {
         let covered = |patterns: &[PathPattern]| patterns.iter().any(|p| p.covers(path));
         if covered(&self.deny_paths) {
             return Some((".deny_paths", "is denied"));
         }
-        if change.inherited && covered(&self.add_only_paths) {
+        if inherited && covered(&self.add_only_paths) {
             return Some((".add_only_paths", "must stay as it is"));
         }
         let patterns = self.paths.iter().flatten().chain(&self.add_only_paths);

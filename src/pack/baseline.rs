@@ -40,7 +40,16 @@ impl Baseline {
 
     /// The entry under one name, given the entry that each of `trees` has there.
     pub fn expect<T: Copy + Eq>(&self, entries: &[Option<T>]) -> Result<Option<T>, Conflict> {
-        self.merge.expect(entries)
+        self.merge.expect(entries, &mut |_| Err(Conflict))
+    }
+
+    /// The same, where `join` merges the base, ours and theirs of an entry that both sides changed.
+    pub fn expect_joined<T: Copy + Eq>(
+        &self,
+        entries: &[Option<T>],
+        mut join: impl FnMut([T; 3]) -> Result<T, Conflict>,
+    ) -> Result<Option<T>, Conflict> {
+        self.merge.expect(entries, &mut join)
     }
 }
 
@@ -74,19 +83,24 @@ impl Merge {
         Ok(merge)
     }
 
-    fn expect<T: Copy + Eq>(&self, entries: &[Option<T>]) -> Result<Option<T>, Conflict> {
+    fn expect<T: Copy + Eq>(
+        &self,
+        entries: &[Option<T>],
+        join: &mut impl FnMut([T; 3]) -> Result<T, Conflict>,
+    ) -> Result<Option<T>, Conflict> {
         match self {
             Self::Empty => Ok(None),
             Self::Tree(index) => Ok(entries[*index]),
             Self::ThreeWay(sides) => {
                 let [base, ours, theirs] = &**sides;
-                let (ours, theirs) = (ours.expect(entries)?, theirs.expect(entries)?);
+                let (ours, theirs) = (ours.expect(entries, join)?, theirs.expect(entries, join)?);
                 if ours == theirs {
                     return Ok(ours);
                 }
-                match base.expect(entries)? {
-                    base if base == ours => Ok(theirs),
-                    base if base == theirs => Ok(ours),
+                match (base.expect(entries, join)?, ours, theirs) {
+                    (base, ..) if base == ours => Ok(theirs),
+                    (base, ..) if base == theirs => Ok(ours),
+                    (Some(base), Some(ours), Some(theirs)) => join([base, ours, theirs]).map(Some),
                     _ => Err(Conflict),
                 }
             }

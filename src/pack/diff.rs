@@ -7,7 +7,7 @@ use gix_object::{
     tree::{EntryKind, EntryRef},
 };
 
-use super::{baseline::Baseline, fault::too_complex, fsck, objects::Objects};
+use super::{baseline::Baseline, fault::too_complex, fsck, join::Contest, objects::Objects};
 use crate::effect::{Action, Refusal};
 
 const LONGEST_PATH: usize = 4096;
@@ -24,6 +24,8 @@ pub struct Edit {
     pub blob: Option<ObjectId>,
     /// The blobs that the parents have at this path.
     pub before: Vec<ObjectId>,
+    /// Set if both sides of a merge changed this file, so that a clean merge may explain the edit.
+    pub contest: Option<Box<Contest>>,
 }
 
 #[derive(Default)]
@@ -50,7 +52,7 @@ struct Folder {
     before: Vec<Option<ObjectId>>,
 }
 
-type Version<'a> = Option<(EntryKind, &'a oid)>;
+pub type Version<'a> = Option<(EntryKind, &'a oid)>;
 
 struct Walk<'a, 'o> {
     baseline: &'a Baseline,
@@ -199,12 +201,15 @@ impl Walk<'_, '_> {
             Some(_) if parents.iter().all(Option::is_none) => Action::Add,
             Some(_) => Action::Modify,
         };
+        let contested = self.baseline.expect(before).is_err();
+        let contest = contested.then(|| Contest::of(after, before)).flatten();
         let before = parents.iter().filter_map(blob).collect();
         self.diff.edits.push(Edit {
             path,
             action,
             blob: blob(&after),
             before,
+            contest: contest.map(Box::new),
         });
         Ok(())
     }

@@ -29,7 +29,12 @@ pub fn invalid(cause: &'static str) -> io::Error {
 
 /// Tells a failing disk from bad bytes: only the first has an error number.
 pub fn unreadable(error: io::Error) -> Refusal {
-    if error.raw_os_error().is_some() {
+    if let Some(refusal) = error
+        .get_ref()
+        .and_then(|cause| cause.downcast_ref::<Refusal>())
+    {
+        refusal.clone()
+    } else if error.raw_os_error().is_some() {
         let message = format!("The push was not sent, since the proxy's disk failed: {error}.");
         Refusal::new(Code::NotRecorded, message)
             .next("Ask the operator to check the free space in state_dir, then push again.")

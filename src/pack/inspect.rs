@@ -1,9 +1,9 @@
 //! The inspection of a push, from the pack's bytes to its contents.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{fs::File, io::Read, sync::Arc};
 
 use super::{
-    Cache,
+    Cache, SpoolSpace,
     fault::unreadable,
     graph::Graph,
     history,
@@ -25,8 +25,8 @@ const REMEMBERED_OBJECTS: usize = 8192;
 pub struct Push<'a> {
     /// Exactly the pack that will be forwarded. Its cursor is neither used nor moved.
     pub pack: &'a File,
-    /// A folder for anonymous temporary files.
-    pub scratch: &'a Path,
+    /// The task's room on disk, for what does not fit in memory.
+    pub scratch: &'a Arc<SpoolSpace>,
     /// Names the repository to the cache, so it must differ between any two repositories.
     pub repo: &'a str,
     /// The expected revision, already checked.
@@ -38,6 +38,8 @@ pub struct Push<'a> {
     pub base_pinned: bool,
     /// The newest tip of this branch that the task did not push itself.
     pub floor: Option<Revision>,
+    /// Whether any edit of this file would pass, so that a merge of its lines needs no check.
+    pub may_edit: &'a dyn Fn(&[u8]) -> bool,
 }
 
 /// Read access to one repository. Both requests carry `Git-Protocol: version=2`, and both give the
@@ -74,7 +76,7 @@ pub fn inspect(
 
 pub(super) fn unpack<'a>(
     pack: &File,
-    scratch: &'a Path,
+    scratch: &'a Arc<SpoolSpace>,
     remote: &mut Remote,
     scanner: &Scanner,
 ) -> Result<Store<'a>, Refusal> {

@@ -14,6 +14,7 @@ mod history;
 mod inherited;
 mod inspect;
 mod intake;
+mod join;
 mod leaks;
 mod objects;
 mod remote;

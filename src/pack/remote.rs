@@ -1,11 +1,11 @@
 //! Objects from outside the pushed pack: fetched from the forge, or remembered by the cache.
 
-use std::path::Path;
+use std::sync::Arc;
 
 use gix_hash::ObjectId;
 
 use super::{
-    Forge,
+    Forge, SpoolSpace,
     cache::Scope,
     fault::{forge_failed, too_complex, unreadable},
     intake::{Blobs, Intake},
@@ -24,7 +24,7 @@ pub struct Remote<'a> {
     pub fetched: Store<'a>,
     pub hash: gix_hash::Kind,
     pub limits: &'a PushLimits,
-    scratch: &'a Path,
+    scratch: &'a Arc<SpoolSpace>,
     fetches: u32,
 }
 
@@ -34,7 +34,7 @@ impl<'a> Remote<'a> {
         cache: Scope<'a>,
         hash: gix_hash::Kind,
         limits: &'a PushLimits,
-        scratch: &'a Path,
+        scratch: &'a Arc<SpoolSpace>,
     ) -> Self {
         let fetched = Store::new(scratch);
         Self {
@@ -191,7 +191,11 @@ impl<'a> Remote<'a> {
     }
 }
 
-fn unpack<'a>(pack: &'a Shelf, intake: Intake<'a, '_>, scratch: &'a Path) -> Result<(), Refusal> {
+fn unpack<'a>(
+    pack: &'a Shelf,
+    intake: Intake<'a, '_>,
+    scratch: &'a Arc<SpoolSpace>,
+) -> Result<(), Refusal> {
     let outcome = Unpacker::read(Span::new(pack, 0..pack.end()), intake, scratch);
     outcome
         .and_then(Unpacker::finish)

@@ -5,28 +5,31 @@ use std::{
     io::{self, Read},
     ops::Range,
     os::unix::fs::FileExt,
-    path::Path,
+    sync::Arc,
 };
 
 use parking_lot::Mutex;
+
+use super::{SpoolSpace, spool::Room};
 
 const IN_MEMORY: usize = 2 << 20;
 
 /// Append-only storage. It opens an anonymous file only once it outgrows its memory.
 pub struct Shelf<'a> {
-    scratch: &'a Path,
+    scratch: &'a Arc<SpoolSpace>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    file: Option<File>,
+    /// Its room is the most that it ever held, since clearing does not shrink a file.
+    file: Option<(File, Room)>,
     in_file: u64,
     tail: Vec<u8>,
 }
 
 impl<'a> Shelf<'a> {
-    pub fn new(scratch: &'a Path) -> Self {
+    pub fn new(scratch: &'a Arc<SpoolSpace>) -> Self {
         let state = Mutex::default();
         Self { scratch, state }
     }
@@ -42,10 +45,12 @@ impl<'a> Shelf<'a> {
             state.tail.extend_from_slice(bytes);
             return Ok(());
         }
-        let file = match &mut state.file {
+        let (file, room) = match &mut state.file {
             Some(file) => file,
-            none => none.insert(tempfile::tempfile_in(self.scratch)?),
+            none => none.insert((self.scratch.file()?, Room::new(self.scratch))),
         };
+        let end = state.in_file + (state.tail.len() + bytes.len()) as u64;
+        room.grow_to(end).map_err(io::Error::other)?;
         for part in [&state.tail, bytes] {
             file.write_all_at(part, state.in_file)?;
             state.in_file += part.len() as u64;
@@ -99,7 +104,7 @@ impl Source for Shelf<'_> {
     fn read_from(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let state = self.state.lock();
         match &state.file {
-            Some(file) if offset < state.in_file => {
+            Some((file, _)) if offset < state.in_file => {
                 Span::new(file, offset..state.in_file).read(buffer)
             }
             _ => state.tail.read_from(offset - state.in_file, buffer),

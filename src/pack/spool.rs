@@ -21,7 +21,7 @@ use crate::effect::{Code, Refusal};
 const MOST_IN_MEMORY: usize = 64 * 1024;
 const BLOCK: usize = 256 * 1024;
 
-/// The room that one task's spools share.
+/// The room that one task's uploads and their inspections share.
 pub struct SpoolSpace {
     folder: PathBuf,
     limit: u64,
@@ -45,7 +45,8 @@ enum Place {
     Disk(File),
 }
 
-struct Room {
+/// A part of the space, given back when it is dropped.
+pub struct Room {
     space: Arc<SpoolSpace>,
     bytes: u64,
 }
@@ -58,15 +59,16 @@ impl SpoolSpace {
             used: AtomicU64::new(0),
         }
     }
+
+    pub(super) fn file(&self) -> io::Result<File> {
+        tempfile::tempfile_in(&self.folder)
+    }
 }
 
 impl Spool {
     pub fn new(space: &Arc<SpoolSpace>) -> Self {
         Self {
-            room: Room {
-                space: space.clone(),
-                bytes: 0,
-            },
+            room: Room::new(space),
             unwritten: Vec::new(),
             file: None,
         }
@@ -77,16 +79,7 @@ impl Spool {
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
-        let (added, space) = (bytes.len() as u64, &self.room.space);
-        self.room.bytes += added;
-        if space.used.fetch_add(added, Ordering::Relaxed) + added > space.limit {
-            let limit = format!("{} bytes", space.limit);
-            return Err(Refusal::too_large(
-                "What this task is uploading at once",
-                limit,
-                "spooled_bytes_per_task",
-            ));
-        }
+        self.room.grow_to(self.size() + bytes.len() as u64)?;
         self.unwritten.extend(bytes);
         if self.unwritten.len()
             > if self.file.is_some() {
@@ -116,7 +109,7 @@ impl Spool {
         let (file, space) = (self.file.take(), self.room.space.clone());
         let block = std::mem::take(&mut self.unwritten);
         let writing = spawn_blocking(move || {
-            let mut file = file.map_or_else(|| tempfile::tempfile_in(&space.folder), Ok)?;
+            let mut file = file.map_or_else(|| space.file(), Ok)?;
             file.write_all(&block).map(|()| file)
         });
         writing
@@ -129,6 +122,10 @@ impl Spool {
 impl Spooled {
     pub fn size(&self) -> u64 {
         self.room.bytes
+    }
+
+    pub fn space(&self) -> &Arc<SpoolSpace> {
+        &self.room.space
     }
 
     pub fn in_memory(&self) -> Option<&Bytes> {
@@ -181,6 +178,24 @@ impl Spooled {
         let message =
             format!("The request could not be held on disk ({error}), so nothing was sent.");
         Refusal::new(Code::NotRecorded, message).next("Tell the operator, then try again.")
+    }
+}
+
+impl Room {
+    pub fn new(space: &Arc<SpoolSpace>) -> Self {
+        let space = space.clone();
+        Self { space, bytes: 0 }
+    }
+
+    pub fn grow_to(&mut self, bytes: u64) -> Result<(), Refusal> {
+        let (added, space) = (bytes.saturating_sub(self.bytes), &self.space);
+        self.bytes += added;
+        if space.used.fetch_add(added, Ordering::Relaxed) + added > space.limit {
+            let what = "The disk space for this task's uploads and their inspection";
+            let limit = format!("{} bytes", space.limit);
+            return Err(Refusal::too_large(what, limit, "spooled_bytes_per_task"));
+        }
+        Ok(())
     }
 }
 

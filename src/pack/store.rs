@@ -1,6 +1,6 @@
 //! The objects that came out of packs, by id.
 
-use std::{io, ops::Range, path::Path, sync::Arc};
+use std::{io, ops::Range, sync::Arc};
 
 use foldhash::{HashMap, fast::RandomState};
 use gix_hash::ObjectId;
@@ -8,7 +8,10 @@ use gix_object::Kind;
 use indexmap::IndexMap;
 use sha2::{Digest, Sha256};
 
-use super::shelf::{Shelf, Span};
+use super::{
+    SpoolSpace,
+    shelf::{Shelf, Span},
+};
 
 /// A tree or commit in memory.
 pub type Loaded = (Kind, Arc<Vec<u8>>);
@@ -42,7 +45,7 @@ impl Secret {
 }
 
 impl<'a> Store<'a> {
-    pub fn new(scratch: &'a Path) -> Self {
+    pub fn new(scratch: &'a Arc<SpoolSpace>) -> Self {
         Self {
             objects: IndexMap::default(),
             shelf: Shelf::new(scratch),

@@ -8,12 +8,13 @@ use gix_object::Kind;
 use super::{
     Push,
     baseline::Baseline,
-    diff::{self, CHANGE_OVERHEAD, Diff, Effort, MOST_CHANGE_BYTES},
+    diff::{self, CHANGE_OVERHEAD, Diff, Edit, Effort, MOST_CHANGE_BYTES},
     fault::{damaged, too_complex},
     fsck,
     graph::Graph,
     history::History,
     inherited,
+    join::Joiner,
     leaks::{self, Suspects},
     objects::{Objects, check_kind},
     surplus::Reached,
@@ -22,6 +23,7 @@ use crate::effect::{Action, Change, Contents, Leak, NewCommit, Place, Refusal, s
 
 struct Survey<'a> {
     scanner: &'a Scanner,
+    may_edit: &'a dyn Fn(&[u8]) -> bool,
     contents: Contents,
     /// The first commit to make each change, and whether it is a merge.
     changes: HashMap<(BString, Action), (ObjectId, bool)>,
@@ -29,6 +31,8 @@ struct Survey<'a> {
     new_blobs: HashSet<ObjectId>,
     suspects: Suspects,
     reached: Reached,
+    /// For each merge, its edits that a merge of lines may explain.
+    contested: HashMap<ObjectId, Vec<Edit>>,
 }
 
 pub fn survey(
@@ -44,6 +48,7 @@ pub fn survey(
     } = history;
     let mut survey = Survey {
         scanner,
+        may_edit: push.may_edit,
         contents: Contents {
             update,
             strays,
@@ -54,11 +59,13 @@ pub fn survey(
         new_blobs: HashSet::default(),
         suspects: Suspects::default(),
         reached: Reached::new(&graph.objects.pushed),
+        contested: HashMap::default(),
     };
     for &id in &commits {
         survey.read_commit(id, &graph.objects)?;
     }
-    survey.diff_all(commits, graph)?;
+    survey.diff_all(commits.clone(), graph)?;
+    survey.join_all(&commits, graph)?;
     survey.finish(push, graph)
 }
 
@@ -97,8 +104,9 @@ impl Survey<'_> {
             for id in std::mem::take(&mut commits) {
                 let node = graph.node(id)?;
                 let baseline = Baseline::of(&node.parents, graph)?;
-                let diff = diff::diff(node.tree, &baseline, &graph.objects, &mut effort)?;
+                let mut diff = diff::diff(node.tree, &baseline, &graph.objects, &mut effort)?;
                 if diff.missing.is_empty() {
+                    self.set_aside(id, &mut diff, baseline.trees.len())?;
                     self.add(id, baseline.parents > 1, diff, &graph.objects)?;
                 } else {
                     missing.extend(diff.missing);
@@ -107,6 +115,41 @@ impl Survey<'_> {
             }
             graph.objects.fetch_trees(Vec::from_iter(missing), round)?;
             round += 1;
+        }
+        Ok(())
+    }
+
+    fn set_aside(&mut self, merge: ObjectId, diff: &mut Diff, sides: usize) -> Result<(), Refusal> {
+        let needs_joining =
+            |edit: &mut Edit| edit.contest.is_some() && !(self.may_edit)(&edit.path);
+        for edit in Vec::from_iter(diff.edits.extract_if(.., needs_joining)) {
+            self.hold(edit.path.len() + CHANGE_OVERHEAD * sides)?;
+            self.contested.entry(merge).or_default().push(edit);
+        }
+        Ok(())
+    }
+
+    /// Parents first, since one merge's result is a side of the next.
+    fn join_all(&mut self, commits: &[ObjectId], graph: &mut Graph) -> Result<(), Refusal> {
+        let mut joiner = Joiner::default();
+        for &id in commits {
+            let Some(mut edits) = self.contested.remove(&id) else {
+                continue;
+            };
+            let baseline = Baseline::of(&graph.node(id)?.parents, graph)?;
+            let objects = &mut graph.objects;
+            for blob in joiner.take_clean(&mut edits, &baseline, &self.new_blobs, objects)? {
+                self.reached.mark(&blob, &objects.pushed);
+            }
+            self.add(
+                id,
+                true,
+                Diff {
+                    edits,
+                    ..Diff::default()
+                },
+                objects,
+            )?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@
 use std::{
     io::{self, BufReader, Read},
     ops::Range,
-    path::Path,
+    sync::Arc,
     thread,
 };
 
@@ -16,6 +16,7 @@ use gix_pack::data::{self, entry::Header};
 use parking_lot::Mutex;
 
 use super::{
+    SpoolSpace,
     decode::{Inflated, Patched},
     fault::{damaged, unreadable},
     intake::{Body, Intake},
@@ -34,7 +35,7 @@ const THREADED_FAMILIES: usize = 32;
 pub struct Unpacker<'a, 's> {
     pack: Span<'a>,
     intake: Intake<'a, 's>,
-    scratch: &'a Path,
+    scratch: &'a Arc<SpoolSpace>,
     /// The deltas that are not resolved yet.
     waiting: Mutex<HashMap<Base, Vec<Entry>>>,
     has_reference_deltas: bool,
@@ -70,7 +71,7 @@ impl<'a, 's> Unpacker<'a, 's> {
     pub fn read(
         pack: Span<'a>,
         intake: Intake<'a, 's>,
-        scratch: &'a Path,
+        scratch: &'a Arc<SpoolSpace>,
     ) -> Result<Self, Refusal> {
         let hash = intake.hash();
         let end = pack.size().saturating_sub(hash.len_in_bytes() as u64);

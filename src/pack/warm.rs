@@ -1,12 +1,12 @@
 //! Fetches ahead of time what the inspection of a push will need.
 
-use std::path::Path;
+use std::sync::Arc;
 
 use gix_hash::ObjectId;
 use gix_object::Kind;
 
 use super::{
-    Cache, Forge,
+    Cache, Forge, SpoolSpace,
     graph::{FIRST_DEPTH, Node},
     intake::Blobs,
     remote::Remote,
@@ -21,7 +21,7 @@ pub fn warm(
     revision: Revision,
     forge: &mut dyn Forge,
     cache: &Cache,
-    scratch: &Path,
+    scratch: &Arc<SpoolSpace>,
     limits: &PushLimits,
 ) -> Result<(), Refusal> {
     let id = revision.id();

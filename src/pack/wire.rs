@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn only_a_whole_answer_within_the_limit_is_a_pack() {
-        let scratch = std::env::temp_dir();
+        let scratch = crate::pack::tests::fixture::scratch(u64::MAX);
         let read = |answer: &[u8], limit| {
             let outcome = read_answer(answer, limit, &Shelf::new(&scratch));
             outcome

@@ -173,7 +173,7 @@ fn every_one_of_many_credentials_is_found() {
     let scanner = Scanner::new(credentials.iter().map(|it| it.clone().into()));
     let text = credentials.join(" ");
     assert_eq!(scanner.find_in(text.as_bytes()).unwrap().len(), 50);
-    assert!(scanner.searches().all(|it| it.tails.len() <= MOST_PREFIXES));
+    assert!(scanner.searches().all(|it| it.rules.len() <= MOST_PREFIXES));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Paths, secrets, sizes and addresses.
 
-use super::fixture::{CREDENTIAL, Fixture, patterns};
+use super::fixture::{CREDENTIAL, Fixture, patterns, scratch};
 use crate::effect::Code::{PathNotGranted, RequestNotGranted, SecretDetected, TooLarge};
 
 #[test]
@@ -176,4 +176,19 @@ fn limits_and_addresses_pass_at_the_line_and_one_refusal_lists_all_past_it() {
     ];
     assert_eq!(codes.collect::<Vec<_>>(), expected.concat());
     assert_eq!(refusal.details[20], "path_not_granted: and 5 more.");
+}
+
+#[test]
+fn temporary_files_count_against_the_tasks_room() {
+    let mut repo = Fixture::new();
+    repo.sh("seq 600000 > src/big; save; put src/big; save");
+    repo.scratch = scratch(1 << 20);
+    let refusal = repo.refuses(TooLarge, "disk space");
+    assert_eq!(
+        refusal.rule.as_deref(),
+        Some("limits.spooled_bytes_per_task")
+    );
+    repo.scratch = scratch(9 << 20);
+    // The room is given back each time.
+    (0..3).for_each(|_| repo.passes());
 }

@@ -5,6 +5,7 @@ use std::{
     io::{Cursor, Read, Seek, Write},
     path::{Path, PathBuf},
     process::{Command, Output},
+    sync::Arc,
 };
 
 use tempfile::TempDir;
@@ -12,7 +13,7 @@ use tempfile::TempDir;
 use crate::{
     effect::{Code, Contents, PushLimits, Refusal, Revision, secrets::Scanner},
     grant::{ContentRules, PathPattern},
-    pack::{self, Cache, Forge, Push},
+    pack::{self, Cache, Forge, Push, SpoolSpace},
 };
 
 pub const CREDENTIAL: &str = "the-broker's-own-credential";
@@ -25,6 +26,7 @@ pub struct Fixture {
     pub rules: ContentRules,
     pub floor: Option<Revision>,
     pub pin: Option<Revision>,
+    pub scratch: Arc<SpoolSpace>,
 }
 
 pub struct Bare {
@@ -87,6 +89,7 @@ impl Fixture {
             },
             floor: None,
             pin: None,
+            scratch: scratch(u64::MAX),
         }
     }
 
@@ -155,20 +158,21 @@ impl Fixture {
     ) -> Result<Contents, Refusal> {
         let push = Push {
             pack: &file_of(pack),
-            scratch: self.folder.path(),
+            scratch: &self.scratch,
             repo: "app",
             old,
             new,
             base,
             base_pinned: self.pin.is_some(),
             floor: self.floor,
+            may_edit: &|path| self.rules.grants_editing(path),
         };
         let scanner = Scanner::new([CREDENTIAL.into()]);
         pack::inspect(&push, &mut self.forge, &self.cache, &scanner, &self.limits)
     }
 
     pub fn warm(&mut self, repo: &str) {
-        let (main, scratch) = (self.id("main"), self.folder.path());
+        let (main, scratch) = (self.id("main"), &self.scratch);
         pack::warm(
             repo,
             main,
@@ -210,6 +214,10 @@ pub fn refused(outcome: Result<(), Refusal>, code: Code, text: &str) -> Refusal 
 
 pub fn patterns(texts: &[&str]) -> Vec<PathPattern> {
     texts.iter().map(|text| text.parse().unwrap()).collect()
+}
+
+pub fn scratch(limit: u64) -> Arc<SpoolSpace> {
+    SpoolSpace::new(&std::env::temp_dir(), limit).into()
 }
 
 pub fn file_of(bytes: &[u8]) -> fs::File {

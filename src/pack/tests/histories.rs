@@ -100,6 +100,47 @@ fn a_merge_of_the_base_must_be_clean_outside_the_paths() {
     }
 }
 
+/// `table` is outside the paths, and someone else has changed its second line on the branch.
+fn carried_on() -> Fixture {
+    let repo = Fixture::new();
+    repo.advance_main("seq 40 > table; save");
+    repo.sh("git merge -q main; sed -i 2s/$/b/ table; save");
+    repo.accept();
+    repo
+}
+
+#[test]
+fn lines_that_git_joins_are_not_the_tasks_change() {
+    let mut repo = carried_on();
+    repo.advance_main("sed -i 20s/$/m/ table; chmod +x table; save");
+    repo.sh("git merge -q main");
+    repo.passes();
+    repo.advance_main("sed -i 30s/$/m/ table; save");
+    repo.sh("git merge -q main; git tag clean");
+    repo.passes();
+    for slipped in [
+        "sed -i 10s/$/x/ table",
+        "chmod -x table",
+        "git checkout -q main table",
+        "git checkout -q HEAD^ table",
+    ] {
+        repo.sh(&format!(
+            "git reset -q --hard clean; {slipped}; git commit -qa --amend -m merge"
+        ));
+        repo.refuses(PathNotGranted, "not a clean merge at \"table\"");
+    }
+}
+
+#[test]
+fn a_conflict_outside_the_paths_is_not_the_tasks_to_settle() {
+    let mut repo = carried_on();
+    repo.advance_main("sed -i 2s/$/m/ table; save");
+    repo.sh("git merge -q -X theirs main");
+    repo.refuses(PathNotGranted, "not a clean merge at \"table\"");
+    repo.rules.paths = None;
+    repo.passes();
+}
+
 #[test]
 fn octopus_and_criss_cross_merges_are_judged_like_others() {
     let mut repo = Fixture::new();

@@ -1,7 +1,7 @@
 //! Real git makes the packs, plays the forge and is the oracle.
 
 mod files;
-mod fixture;
+pub(super) mod fixture;
 mod handmade;
 mod histories;
 mod random;

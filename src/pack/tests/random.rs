@@ -1,13 +1,15 @@
 //! On random histories, the inspection agrees with git.
 
-use std::{collections::BTreeSet, fmt::Write, path::Path};
+use std::{collections::BTreeSet, fmt::Write, sync::Arc};
 
 use fastrand::Rng;
 
-use super::fixture::{Fixture, file_of};
+use super::fixture::{Fixture, file_of, scratch};
 use crate::{
-    effect::{Action, secrets::Scanner},
-    pack::{graph::Graph, inspect::unpack, objects::Objects, remote::Remote, store::Store},
+    effect::{Action, Code, secrets::Scanner},
+    pack::{
+        SpoolSpace, graph::Graph, inspect::unpack, objects::Objects, remote::Remote, store::Store,
+    },
 };
 
 const COMMITS: usize = 16;
@@ -150,7 +152,7 @@ fn merge_bases_equal_gits() {
         let ids: Vec<&str> = ids.lines().collect();
         for pair in ids.windows(2) {
             let gits = lines(&repo.sh(&format!("git merge-base --all {} {}", pair[0], pair[1])));
-            let scratch = std::env::temp_dir();
+            let scratch = scratch(u64::MAX);
             let mut graph = Graph::new(Objects {
                 pushed: Store::new(&scratch),
                 remote: remote(&mut repo, &scratch),
@@ -162,7 +164,41 @@ fn merge_bases_equal_gits() {
     }
 }
 
-fn remote<'a>(repo: &'a mut Fixture, scratch: &'a Path) -> Remote<'a> {
+#[test]
+fn line_merges_equal_gits() {
+    let mut clean = 0;
+    for seed in 0..16 {
+        let mut random = Rng::with_seed(seed);
+        let line = |random: &mut Rng| ["{", "}", "", "a", "b", "c", "d"][random.usize(0..7)];
+        let base: Vec<_> = (0..60).map(|_| line(&mut random)).collect();
+        let mut edited = || {
+            let mut lines = base.clone();
+            for _ in 0..3 {
+                let at = random.usize(0..lines.len() - 2);
+                let new = vec![line(&mut random); random.usize(0..3)];
+                lines.splice(at..at + random.usize(0..3), new);
+            }
+            lines.join("\n")
+        };
+        let mut repo = Fixture::empty("sha1");
+        repo.run("cat > f; save", base.join("\n").as_bytes());
+        repo.run("git checkout -qb task; cat > f; save", edited().as_bytes());
+        repo.accept();
+        repo.advance_main(&format!("printf %s '{}' > f; save", edited()));
+        if repo
+            .sh("git merge -q main >&2 || { save; echo conflict; }")
+            .is_empty()
+        {
+            clean += 1;
+            repo.passes();
+        } else {
+            repo.refuses(Code::PathNotGranted, "not a clean merge");
+        }
+    }
+    assert!((4..16).contains(&clean), "{clean} clean merges");
+}
+
+fn remote<'a>(repo: &'a mut Fixture, scratch: &'a Arc<SpoolSpace>) -> Remote<'a> {
     Remote::new(
         &mut repo.forge,
         repo.cache.scope("app"),
@@ -173,7 +209,7 @@ fn remote<'a>(repo: &'a mut Fixture, scratch: &'a Path) -> Remote<'a> {
 }
 
 fn object_ids(repo: &mut Fixture, pack: &[u8]) -> BTreeSet<String> {
-    let scratch = std::env::temp_dir();
+    let scratch = scratch(u64::MAX);
     let store = unpack(
         &file_of(pack),
         &scratch,
