@@ -4,83 +4,102 @@ use std::{io::Read, sync::Arc};
 
 use super::{
     endpoint::Endpoint,
-    payload::{Bound, Syntax},
+    payload::{Bound, Held, Syntax},
     sequence::Exchange,
 };
 use crate::{
-    dialect::{Call, Content, Edit, Outbound, ReadBody, Request, Route, Shape, git},
-    effect::{Effect, Refusal, RepoName},
+    dialect::{Call, Combine, Content, Incoming, Outbound, ReadBody, Request, Route, Shape, git},
+    effect::{Effect, Refusal, RepoName, Service},
     grant::Facts,
     pack::Spooled,
 };
 
-/// A [`Call`], with the endpoint that it is for.
 pub struct Classified {
     pub endpoint: Arc<Endpoint>,
-    pub effect: Arc<Effect>,
-    pub outbound: Outbound,
-    pub edit: Option<Edit>,
-    pub download: bool,
+    pub call: Call,
+    pub facts: Facts,
+}
+
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large variant is the usual one"
+)]
+pub enum Calls {
+    One(Classified),
+    Several(Vec<Classified>, Combine),
 }
 
 impl Exchange<'_> {
-    pub async fn classify(&mut self, request: &Request) -> Result<(Classified, Facts), Refusal> {
-        let mut facts = Facts::default();
+    pub async fn classify(&mut self, request: &Request) -> Result<Calls, Refusal> {
         let link = request
             .is_get()
             .then(|| self.session.links.find(&request.origin, &request.target));
-        let (endpoint, call) = if let Some(link) = link.flatten() {
-            let download = link.rule.is_none();
-            facts.pointed_to = Some(link.rule);
-            let outbound = Outbound {
-                method: request.method.clone(),
-                target: request.target.clone(),
-                headers: None,
-                content: Content::Empty,
-            };
-            (
-                link.endpoint,
-                Call {
-                    download,
-                    ..Call::new(Effect::Download, outbound)
+        if let Some(link) = link.flatten() {
+            let call = Call::new(
+                Effect::Download,
+                Outbound::as_asked(request, Content::Empty),
+            );
+            return Ok(Calls::One(Classified {
+                endpoint: link.endpoint,
+                call: Call {
+                    download: link.rule.is_none(),
+                    ..call
                 },
-            )
-        } else {
-            let (service, path) = self
-                .session
-                .grant
-                .service_for(&request.origin, &request.target)?;
-            let endpoint = self.broker.endpoints.of(service)?;
-            let call = match endpoint.dialect.classify(service, request, path)? {
-                Route::Head(call) => call,
-                Route::Body(repo, read) => {
-                    self.session.grant.repo(service, &repo)?;
-                    Box::pin(self.classify_body(request, read)).await?
-                }
-                Route::Push(repo) => Box::pin(self.classify_push(&endpoint, request, repo)).await?,
-            };
-            (endpoint, call)
+                facts: Facts {
+                    pointed_to: Some(link.rule),
+                    ..Facts::default()
+                },
+            }));
+        }
+        let grant = &self.session.grant;
+        let (service, path) = grant.service_for(&request.origin, &request.target)?;
+        let endpoint = self.broker.endpoints.of(service)?;
+        let classified = |call| Classified {
+            endpoint: endpoint.clone(),
+            call,
+            facts: Facts::default(),
         };
-        let Call {
-            effect,
-            outbound,
-            edit,
-            download,
-        } = call;
-        let effect = self.trail.effect.insert(Arc::new(effect)).clone();
-        Ok((
-            Classified {
-                endpoint,
-                effect,
-                outbound,
-                edit,
-                download,
-            },
-            facts,
-        ))
+        let mut route = endpoint.dialect.classify(&Incoming {
+            request,
+            path,
+            service,
+            grant,
+        })?;
+        loop {
+            route = match route {
+                Route::Call(call) => return Ok(Calls::One(classified(call))),
+                Route::Several(calls, combine) => {
+                    return Ok(Calls::Several(
+                        calls.into_iter().map(classified).collect(),
+                        combine,
+                    ));
+                }
+                Route::Body(repo, read) => {
+                    self.worth_reading(service, repo)?;
+                    Box::pin(self.read_body(request, read)).await?
+                }
+                Route::Ask(repo, ask) => {
+                    repo.map(|repo| grant.repo(service, &repo)).transpose()?;
+                    ask(&*endpoint).await?
+                }
+                Route::Push(repo) => Box::pin(self.read_commands(service, request, repo))
+                    .await?
+                    .into(),
+            };
+        }
     }
 
-    async fn classify_body(&mut self, request: &Request, read: ReadBody) -> Result<Call, Refusal> {
+    fn worth_reading(&self, service: &Arc<Service>, repo: Option<RepoName>) -> Result<(), Refusal> {
+        let grant = &self.session.grant;
+        match repo {
+            Some(repo) if !grant.read_public.contains(service) => {
+                grant.repo(service, &repo).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn read_body(&mut self, request: &Request, read: ReadBody) -> Result<Route, Refusal> {
         self.payload.decode(&request.headers)?;
         let held = self.hold_body(Bound::Inspected, Syntax::Opaque).await?;
         if let Some(small) = held.bytes.in_memory() {
@@ -97,9 +116,9 @@ impl Exchange<'_> {
         self.session.share.inspect(work).await
     }
 
-    async fn classify_push(
+    async fn read_commands(
         &mut self,
-        endpoint: &Endpoint,
+        service: &Service,
         request: &Request,
         repo: RepoName,
     ) -> Result<Call, Refusal> {
@@ -108,14 +127,10 @@ impl Exchange<'_> {
         if let Some(report) = commands.report() {
             self.trail.shape = Shape::Push(report);
         }
-        git::push(&endpoint.service, request, repo, commands)
+        git::push(service, request, repo, commands)
     }
 
-    pub async fn hold_body(
-        &mut self,
-        bound: Bound,
-        syntax: Syntax<'_>,
-    ) -> Result<super::payload::Held, Refusal> {
+    pub async fn hold_body(&mut self, bound: Bound, syntax: Syntax<'_>) -> Result<Held, Refusal> {
         self.payload
             .hold(
                 &self.session.share.spool,

@@ -13,12 +13,12 @@ use http::{Request, Response, StatusCode, header};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use rustls::ClientConfig;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::Semaphore;
 
 use super::stream::{Guarded, read_whole};
 use crate::{
     credential::{Credential, decoded},
-    dialect::{self, Answer, Asked, Dialect, Lookup, Query, drop_hop_headers},
+    dialect::{self, Answer, Asked, Audience, Dialect, Lookup, Query, drop_hop_headers},
     effect::{Code, Limits, Origin, Refusal, Service},
     upstream::{Body, BoxError, Destination, Network, Pooled, Purpose, SendError, Upstream, full},
 };
@@ -44,12 +44,37 @@ pub struct Endpoints {
 pub struct Endpoint {
     pub service: Arc<Service>,
     pub dialect: &'static dyn Dialect,
-    upstream: Arc<Upstream>,
+    /// One for each of the service's origins.
+    upstreams: Vec<Arc<Upstream>>,
     credential: Option<Credential>,
     /// Forges limit concurrent requests for each credential.
     turns: Option<Semaphore>,
-    author: OnceCell<Option<String>>,
     limits: Limits,
+}
+
+/// How one request is to be sent.
+#[derive(Clone, Copy)]
+pub struct Dispatch<'a> {
+    pub origin: &'a Origin,
+    pub audience: Audience,
+    pub purpose: Purpose,
+    pub patience: Patience,
+}
+
+/// Which limit is on the wait for an answer's head. It starts afresh while the request's body moves.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    Response,
+    ForgeWrite,
+}
+
+impl Patience {
+    pub fn limit(self, limits: &Limits) -> (Duration, &'static str) {
+        match self {
+            Self::Response => (limits.response_timeout, "limits.response_timeout"),
+            Self::ForgeWrite => (limits.forge_write_timeout, "limits.forge_write_timeout"),
+        }
+    }
 }
 
 impl Endpoints {
@@ -124,16 +149,16 @@ impl Endpoints {
     /// address only if `vouched` for or that service is open to anyone anyway.
     pub(super) fn for_link(&self, origin: Origin, vouched: bool) -> Result<Arc<Endpoint>, Refusal> {
         let fits = |known: &&Arc<Endpoint>| {
-            known.service.origin == origin && (vouched || known.credential.is_none())
+            known.service.is_at(&origin) && (vouched || known.credential.is_none())
         };
         let known = self
             .declared
             .values()
             .find(fits)
-            .map(|known| known.upstream.clone());
+            .and_then(|known| known.upstream(&origin).cloned());
         let service = Arc::new(Service::undeclared(origin));
         match known {
-            Some(upstream) => Ok(Endpoint::new(service, upstream, None, self.limits)),
+            Some(upstream) => Ok(Endpoint::new(service, vec![upstream], None, self.limits)),
             None => self.of(&service),
         }
     }
@@ -141,7 +166,10 @@ impl Endpoints {
     pub(super) fn close_idle_connections(&self) {
         let others = self.others.iter().map(|(_, endpoint)| endpoint);
         for endpoint in self.declared.values().cloned().chain(others) {
-            endpoint.upstream.close_idle_connections();
+            endpoint
+                .upstreams
+                .iter()
+                .for_each(|upstream| upstream.close_idle_connections());
         }
         self.others.run_pending_tasks();
     }
@@ -153,26 +181,24 @@ impl Endpoints {
             tls,
             credential,
         } = declared;
-        let destination = Destination {
-            origin: service.origin.clone(),
-            connect_to,
-            may_be_private: service.declared,
-            tls,
+        let upstream = |origin: &Origin| {
+            let destination = Destination {
+                origin: origin.clone(),
+                connect_to: connect_to.clone(),
+                may_be_private: service.declared,
+                tls: tls.clone(),
+            };
+            Upstream::new(destination, self.network.clone(), &self.limits).map(Arc::new)
         };
-        let upstream = Upstream::new(destination, self.network.clone(), &self.limits)?;
-        Ok(Endpoint::new(
-            service,
-            upstream.into(),
-            credential,
-            self.limits,
-        ))
+        let upstreams = service.origins().map(upstream).collect::<Result<_, _>>()?;
+        Ok(Endpoint::new(service, upstreams, credential, self.limits))
     }
 }
 
 impl Endpoint {
     fn new(
         service: Arc<Service>,
-        upstream: Arc<Upstream>,
+        upstreams: Vec<Arc<Upstream>>,
         credential: Option<Credential>,
         limits: Limits,
     ) -> Arc<Self> {
@@ -181,38 +207,47 @@ impl Endpoint {
             turns: service
                 .is_forge()
                 .then(|| Semaphore::new(limits.forge_requests)),
-            author: OnceCell::new(),
             service,
-            upstream,
+            upstreams,
             credential,
             limits,
         })
     }
 
-    pub async fn author(&self) -> Result<Option<String>, Refusal> {
-        self.author
-            .get_or_try_init(|| self.dialect.author(self))
-            .await
-            .cloned()
+    fn upstream(&self, origin: &Origin) -> Option<&Arc<Upstream>> {
+        self.upstreams
+            .get(self.service.origins().position(|own| own == origin)?)
     }
 
-    /// Sends with the credential, and gives back an answer that is safe to show. `patience` is for
-    /// the answer's head, and starts afresh while the request's body is still moving.
+    /// Sends with the credential, and gives back an answer that is safe to show.
     pub async fn send(
         &self,
         mut request: Request<Body>,
-        purpose: Purpose,
-        patience: Duration,
+        dispatch: Dispatch<'_>,
     ) -> Result<Response<Body>, SendError> {
+        let Dispatch {
+            origin,
+            audience,
+            purpose,
+            patience,
+        } = dispatch;
+        let (patience, setting) = patience.limit(&self.limits);
+        let elsewhere = || {
+            SendError::Unsent(Refusal::ambiguous(format!(
+                "{origin} is not {}.",
+                self.service.name
+            )))
+        };
+        let upstream = self.upstream(origin).ok_or_else(elsewhere)?;
         if let Some(credential) = &self.credential {
-            credential.inject(request.headers_mut());
+            credential.inject(request.headers_mut(), audience);
         }
         let _turn = match &self.turns {
             Some(turns) => Some(turns.acquire().await),
             None => None,
         };
         let moved = (!request.body().is_end_stream()).then(|| watch_progress(request.body_mut()));
-        let mut sending = std::pin::pin!(self.upstream.send(request, purpose));
+        let mut sending = std::pin::pin!(upstream.send(request, purpose));
         loop {
             match tokio::time::timeout(patience, &mut sending).await {
                 Ok(response) => return Ok(self.cleaned(response?)),
@@ -222,11 +257,13 @@ impl Endpoint {
                         .is_some_and(|moved| moved.swap(false, Ordering::Relaxed)) => {}
                 Err(_) => {
                     let waited = humantime::format_duration(patience);
-                    let message = format!("{} gave no answer within {waited}.", self.service.name);
-                    return Err(SendError::Lost(Refusal::new(
-                        Code::UpstreamTimeout,
-                        message,
-                    )));
+                    let message = format!(
+                        "{} gave no answer within {waited} ({setting}).",
+                        self.service.name
+                    );
+                    return Err(SendError::Lost(
+                        Refusal::new(Code::UpstreamTimeout, message).by(setting),
+                    ));
                 }
             }
         }
@@ -261,9 +298,14 @@ impl Endpoint {
 
     /// The broker's own read, with the answer's body still to come.
     pub async fn ask(&self, query: Query) -> Result<Response<Body>, Refusal> {
-        let request = query.into_request()?.map(full);
-        let response =
-            Box::pin(self.send(request, Purpose::Read, self.limits.forge_write_timeout)).await?;
+        let origin = query.origin.clone();
+        let dispatch = Dispatch {
+            origin: &origin,
+            audience: query.audience,
+            purpose: Purpose::Read,
+            patience: Patience::ForgeWrite,
+        };
+        let response = Box::pin(self.send(query.into_request()?.map(full), dispatch)).await?;
         Ok(response.map(|body| Guarded::wrap(body, None, self.limits.forge_write_timeout)))
     }
 }

@@ -17,6 +17,7 @@ mod reserve;
 mod sequence;
 mod session;
 mod settle;
+mod several;
 mod stream;
 mod trail;
 mod write;

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use super::{
-    classify::Classified,
     endpoint::Endpoint,
     inspect::Inspection,
     payload::{Bound, Syntax},
@@ -12,40 +11,45 @@ use super::{
 };
 use crate::{
     dialect::git::read_refs,
-    effect::{Code, Digest, Effect, RefUpdate, Refusal},
+    effect::{Act, Code, Digest, Effect, RefUpdate, Refusal},
     grant::{Base, BranchState, Facts, PushRule, RepoRule},
     ledger::RepoRecord,
     pack::Spooled,
 };
 
 impl Exchange<'_> {
-    pub async fn observe(&mut self, call: &Classified, facts: &mut Facts) -> Result<(), Refusal> {
-        match (&*call.effect, call.effect.repo()) {
+    pub async fn observe(
+        &mut self,
+        endpoint: &Arc<Endpoint>,
+        effect: &Effect,
+        facts: &mut Facts,
+    ) -> Result<(), Refusal> {
+        match (effect, effect.repo()) {
             (Effect::Read { .. } | Effect::PreparePush { .. }, _) | (_, None) => Ok(()),
             (_, Some(name)) => {
-                let repo = self.session.grant.repo(&call.endpoint.service, name)?;
-                Box::pin(self.observe_write(call, repo, facts)).await
+                let repo = self.session.grant.repo(&endpoint.service, name)?;
+                Box::pin(self.observe_write(endpoint, effect, repo, facts)).await
             }
         }
     }
 
     async fn observe_write(
         &mut self,
-        call: &Classified,
+        endpoint: &Arc<Endpoint>,
+        effect: &Effect,
         repo: &RepoRule,
         facts: &mut Facts,
     ) -> Result<(), Refusal> {
-        let endpoint = &call.endpoint;
         // An unknown push or pull request that did land changes what comes next.
         let mut task = self
             .broker
             .reconciled_task(&self.session.grant.task)
             .await?;
         let record: RepoRecord = task.repos.remove(&repo.key()).unwrap_or_default();
-        facts.own_pull_requests = record.pull_requests;
+        facts.own = record.own;
         facts.branch = (repo.push.as_ref())
             .and_then(|push| record.branches.get(&push.branch.full_ref()).copied());
-        for (field, text) in call.effect.texts() {
+        for (field, text) in effect.texts() {
             let rules = self
                 .broker
                 .scanner
@@ -53,14 +57,21 @@ impl Exchange<'_> {
                 .map(|found| (field, found.rule));
             facts.secrets.extend(rules.take(20));
         }
-        match (&*call.effect, &repo.push, facts.branch) {
+        match (effect, &repo.push, facts.branch) {
             (Effect::Push { updates, .. }, Some(rule), Some(state)) => {
                 if let Ok(update) = rule.only_update(updates) {
                     self.observe_push(endpoint, repo, rule, state, update, facts)
                         .await?;
                 }
             }
-            (Effect::PullRequest { head, .. }, Some(rule), Some(state)) if *head == rule.branch => {
+            (
+                Effect::Act {
+                    act: Act::PullRequest { head, .. },
+                    ..
+                },
+                Some(rule),
+                Some(state),
+            ) if *head == rule.branch => {
                 let head = head.full_ref();
                 facts.tip = read_refs(
                     &**endpoint,
@@ -97,7 +108,7 @@ impl Exchange<'_> {
             names.push(base.full_ref());
         }
         let (refs, pack) = tokio::try_join!(
-            read_refs(&**endpoint, &repo.name, &names, update.new),
+            read_refs(&**endpoint, &repo.name, &names, update.new.or(update.old)),
             self.hold_body(Bound::Pack, Syntax::Opaque)
         )?;
         facts.tip = refs.tip(&update.name);

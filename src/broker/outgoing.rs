@@ -6,21 +6,24 @@ use http::{HeaderMap, HeaderValue, Method, header};
 use http_body::Body as _;
 
 use super::{
-    classify::Classified,
-    endpoint::Endpoint,
+    endpoint::{Dispatch, Endpoint, Patience},
     payload::{Bound, Payload, Syntax},
     sequence::Exchange,
 };
 use crate::{
-    dialect::{Content, Edit, Request, client_credentials},
-    effect::{Digest, Effect, Refusal, Target},
+    dialect::{
+        Answer, Audience, Call, Content, Edit, Made, Request, Usual, Voice, client_credentials,
+    },
+    effect::{Digest, Effect, Origin, Refusal, Target},
     grant::Permit,
-    upstream::{Body, full},
+    upstream::{Body, Purpose, full},
 };
 
 /// A permitted request, ready to send.
 pub struct Outgoing {
     pub endpoint: Arc<Endpoint>,
+    pub origin: Origin,
+    pub audience: Audience,
     pub method: Method,
     pub target: Target,
     pub headers: HeaderMap,
@@ -28,6 +31,8 @@ pub struct Outgoing {
     pub idempotency_key: Option<String>,
     pub edit: Option<Edit>,
     pub download: bool,
+    voice: Option<Box<dyn Voice>>,
+    usual: Usual,
 }
 
 impl Exchange<'_> {
@@ -35,12 +40,13 @@ impl Exchange<'_> {
         &mut self,
         permit: &Permit,
         request: Request,
-        call: Classified,
+        endpoint: Arc<Endpoint>,
+        call: Call,
     ) -> Result<Outgoing, Refusal> {
         let (keep, outbound) = (permit.scope().keep(), call.outbound);
         self.trail.rule = Some(permit.scope().place().clone());
         if matches!(outbound.content, Content::Client(_)) && !self.payload.is_empty() {
-            let is_forge = call.endpoint.service.is_forge();
+            let is_forge = endpoint.service.is_forge();
             let syntax = if is_forge {
                 Syntax::Opaque
             } else {
@@ -56,7 +62,7 @@ impl Exchange<'_> {
         if let Some(key) = request
             .idempotency_key
             .as_deref()
-            .filter(|_| !call.endpoint.service.is_forge())
+            .filter(|_| !endpoint.service.is_forge())
         {
             headers.extend(self.task_scoped(key).map(|key| {
                 (
@@ -71,7 +77,18 @@ impl Exchange<'_> {
             _ => client_credentials::drop_from_query(outbound.target, keep)?,
         };
         Ok(Outgoing {
-            endpoint: call.endpoint,
+            origin: outbound.origin,
+            audience: if permit.scope().is_anonymous() {
+                Audience::Anonymous
+            } else {
+                outbound.audience
+            },
+            voice: call.voice,
+            usual: Usual {
+                dialect: endpoint.dialect,
+                effect: call.effect,
+            },
+            endpoint,
             method: outbound.method,
             target,
             headers,
@@ -99,6 +116,28 @@ impl Exchange<'_> {
 }
 
 impl Outgoing {
+    pub fn voice(&self) -> &dyn Voice {
+        self.voice.as_deref().unwrap_or(&self.usual)
+    }
+
+    /// The answer to a write that is known to be applied, where the forge can still give it.
+    pub async fn recall(&self, made: &Made) -> Option<Answer> {
+        self.voice()
+            .recall(&*self.endpoint, made)
+            .await
+            .ok()
+            .flatten()
+    }
+
+    pub fn dispatch(&self, purpose: Purpose, patience: Patience) -> Dispatch<'_> {
+        Dispatch {
+            origin: &self.origin,
+            audience: self.audience,
+            purpose,
+            patience,
+        }
+    }
+
     /// `marker` is hidden in what a write creates.
     pub fn request(
         &self,

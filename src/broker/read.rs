@@ -8,6 +8,7 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 
 use super::{
+    endpoint::Patience,
     links::Link,
     outgoing::Outgoing,
     sequence::Exchange,
@@ -32,7 +33,10 @@ impl Exchange<'_> {
         self.trail.sending();
         let sent = outgoing
             .endpoint
-            .send(request, Purpose::Read, limits.response_timeout)
+            .send(
+                request,
+                outgoing.dispatch(Purpose::Read, Patience::Response),
+            )
             .await;
         self.trail.sent = !matches!(sent, Err(SendError::Unsent(_)));
         let mut response = sent?;
@@ -91,11 +95,13 @@ impl Exchange<'_> {
             Origin::of(url).ok()?,
             Target::parse(url.path_and_query()?).ok()?,
         );
-        // A declared service's own URLs are for its rules to judge, and need its credential.
-        if scope.service().declared && scope.service().locate(&origin, &target).is_some() {
+        // A declared service's own URLs are for its rules to judge, and need its credential,
+        // unless a download route has signed one.
+        let is_own = scope.service().declared && scope.service().locate(&origin, &target).is_some();
+        if is_own && !(to_any_host && target.query().is_some()) {
             return None;
         }
-        let named = scope.may_redirect_to(&origin);
+        let named = is_own || scope.may_redirect_to(&origin);
         if named || to_any_host {
             let endpoint = self.broker.endpoints.for_link(origin, named).ok()?;
             let link = Link {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Broker, endpoint::Endpoint};
 use crate::{
-    dialect::{Found, Sought},
+    dialect::{self, Made, Sought},
     effect::{Effect, Refusal, TaskName},
     evidence::{Entry, Verdict},
     ledger::{EffectId, LedgerError, State, TaskRecord},
@@ -16,18 +16,17 @@ impl Endpoint {
         id: &EffectId,
         effect: &Effect,
         author: Option<&str>,
-    ) -> Result<Option<Found>, Refusal> {
-        let found = self
-            .dialect
-            .find(
-                self,
-                Sought {
-                    effect,
-                    marker: &id.marker(),
-                    author,
-                },
-            )
-            .await;
+    ) -> Result<Option<Made>, Refusal> {
+        let found = dialect::find(
+            self.dialect,
+            self,
+            Sought {
+                effect,
+                marker: &id.marker(),
+                author,
+            },
+        )
+        .await;
         found.inspect_err(|error| tracing::warn!(effect = %id, %error, "a look-up failed"))
     }
 }

@@ -8,10 +8,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{flights::Flight, outgoing::Outgoing, sequence::Exchange, trail::respond};
 use crate::{
-    dialect::Answer,
-    effect::{Code, Digest, Effect, Refusal},
+    dialect::{self, Answer},
+    effect::{Act, Code, Digest, Effect, Refusal},
     evidence::Verdict,
-    grant::{Facts, Retry, WritePermit},
+    grant::{BranchState, Retry, WritePermit},
     ledger::{Admission, EffectId, EffectRecord, Intent, Reservation},
     upstream::Body,
 };
@@ -26,9 +26,9 @@ impl Exchange<'_> {
         &mut self,
         permit: WritePermit,
         outgoing: &Outgoing,
-        facts: &Facts,
+        checked_against: Option<BranchState>,
     ) -> Result<Reserved, Refusal> {
-        let mut intent = self.intent(permit, outgoing, facts).await?;
+        let mut intent = self.intent(permit, outgoing, checked_against).await?;
         let keyless = intent.key.is_none();
         let tracked = keyless && intent.permit.retry() == Retry::NewUnlessAbandoned;
         let deadline = Instant::now() + self.broker.limits.forge_write_timeout;
@@ -54,7 +54,7 @@ impl Exchange<'_> {
                     }
                     self.attendance.commit_to(earlier.id.clone(), tracked);
                     return Ok(Reserved::Replay(
-                        self.replay(*earlier, answer, deadline).await?,
+                        self.replay(outgoing, *earlier, answer, deadline).await?,
                     ));
                 }
                 Admission::Wait(earlier)
@@ -73,7 +73,7 @@ impl Exchange<'_> {
         &self,
         permit: WritePermit,
         outgoing: &Outgoing,
-        facts: &Facts,
+        checked_against: Option<BranchState>,
     ) -> Result<Intent, Refusal> {
         let effect = permit.scope().effect();
         let digest = match &**effect {
@@ -96,10 +96,11 @@ impl Exchange<'_> {
             }
             _ => effect.fingerprint(),
         };
-        let author = if effect.texts().is_empty() {
-            None
-        } else {
-            outgoing.endpoint.author().await?
+        let author = match outgoing.endpoint.dialect.objects() {
+            Some(objects) if effect.act().is_some_and(Act::creates) => {
+                objects.author(&*outgoing.endpoint).await?
+            }
+            _ => None,
         };
         Ok(Intent {
             id: EffectId::new(Timestamp::now()),
@@ -109,7 +110,8 @@ impl Exchange<'_> {
             digest,
             key: outgoing.idempotency_key.clone(),
             author,
-            checked_against: facts.branch,
+            checked_against,
+            form: outgoing.voice().form(),
             supersedes: None,
         })
     }
@@ -117,9 +119,7 @@ impl Exchange<'_> {
     /// If the forge can't say, replaying is the choice that repeats nothing.
     async fn still_stands(&self, outgoing: &Outgoing, earlier: &EffectRecord) -> bool {
         let endpoint = &*outgoing.endpoint;
-        endpoint
-            .dialect
-            .stands(endpoint, &earlier.effect, &earlier.made)
+        dialect::stands(endpoint.dialect, endpoint, &earlier.effect, &earlier.made)
             .await
             .unwrap_or(true)
     }
@@ -138,11 +138,16 @@ impl Exchange<'_> {
 
     async fn replay(
         &mut self,
+        outgoing: &Outgoing,
         earlier: EffectRecord,
         mut answer: Option<Answer>,
         deadline: Instant,
     ) -> Result<Response<Body>, Refusal> {
-        if answer.is_none() {
+        if earlier.form != outgoing.voice().form()
+            || answer.is_none() && outgoing.endpoint.service.is_forge()
+        {
+            answer = outgoing.recall(&earlier.made).await;
+        } else if answer.is_none() {
             // It may still be streaming in.
             self.wait_for(&earlier.id, deadline).await;
             answer = self.broker.ledger.answer(earlier.id.clone()).await?;
@@ -163,7 +168,7 @@ impl Exchange<'_> {
 fn held_by(unknown: &EffectRecord) -> Refusal {
     let EffectRecord { id, effect, .. } = unknown;
     let message = format!(
-        "An earlier {effect} ({id}) may or may not have been applied, so this request was not sent."
+        "An earlier request for {effect} ({id}) may or may not have been applied, so this request was not sent."
     );
     with_way_out(Refusal::new(Code::EffectUnknown, message), id, effect)
 }

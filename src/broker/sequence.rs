@@ -7,6 +7,8 @@ use http::{Response, request::Parts};
 use super::{
     Broker, Caller,
     attendance::{Attendance, attended},
+    classify::{Calls, Classified},
+    outgoing::Outgoing,
     payload::Payload,
     reserve::Reserved,
     session::Session,
@@ -15,7 +17,7 @@ use super::{
 use crate::{
     dialect::Request,
     effect::Refusal,
-    grant::{Permit, decide},
+    grant::{BranchState, Permit, decide},
     upstream::Body,
 };
 
@@ -59,33 +61,67 @@ impl Broker {
     }
 }
 
+/// An effect that may be carried out.
+pub(super) struct Authorised {
+    pub permit: Permit,
+    outgoing: Outgoing,
+    checked_against: Option<BranchState>,
+}
+
 impl Exchange<'_> {
     async fn carry_out(mut self, caller: &Caller, head: Parts) -> Result<Response<Body>, Refusal> {
         let request = Request::normalise(head, caller.origin(), &self.broker.limits)?;
-        let (call, mut facts) = self.classify(&request).await?;
-        self.observe(&call, &mut facts).await?;
-        let permit = decide(
-            &self.session.grant,
-            &call.endpoint.service,
-            &call.effect,
-            &facts,
-        )?;
-        let outgoing = self.credential(&permit, request, call).await?;
-        match permit {
-            Permit::Read(permit) => self.send_read(permit, outgoing).await,
-            // Boxed, so that reads do not pay for the size of a write's state.
-            Permit::Write(permit) => {
-                Box::pin(async {
-                    let (reservation, flight) =
-                        match self.reserve(permit, &outgoing, &facts).await? {
-                            Reserved::New(reservation, flight) => (reservation, flight),
-                            Reserved::Replay(answer) => return Ok(answer),
-                        };
-                    let sent = self.send_write(&reservation, &outgoing).await;
-                    self.settle(reservation, flight, &outgoing, sent).await
-                })
-                .await
+        match self.classify(&request).await? {
+            Calls::One(call) => {
+                let authorised = self.authorise(request, call).await?;
+                self.perform(authorised).await
             }
+            Calls::Several(calls, combine) => Box::pin(self.several(request, calls, combine)).await,
         }
+    }
+
+    /// Up to here nothing is sent but the broker's own reads.
+    pub async fn authorise(
+        &mut self,
+        request: Request,
+        classified: Classified,
+    ) -> Result<Authorised, Refusal> {
+        let Classified {
+            endpoint,
+            call,
+            mut facts,
+        } = classified;
+        self.trail.effect = Some(call.effect.clone());
+        self.observe(&endpoint, &call.effect, &mut facts).await?;
+        let permit = decide(&self.session.grant, &endpoint.service, &call.effect, &facts)?;
+        let outgoing = self.credential(&permit, request, endpoint, call).await?;
+        Ok(Authorised {
+            permit,
+            outgoing,
+            checked_against: facts.branch,
+        })
+    }
+
+    pub async fn perform(&mut self, authorised: Authorised) -> Result<Response<Body>, Refusal> {
+        let Authorised {
+            permit,
+            outgoing,
+            checked_against,
+        } = authorised;
+        let permit = match permit {
+            Permit::Read(permit) => return self.send_read(permit, outgoing).await,
+            Permit::Write(permit) => permit,
+        };
+        // Boxed, so that reads do not pay for the size of a write's state.
+        Box::pin(async {
+            let (reservation, flight) =
+                match self.reserve(permit, &outgoing, checked_against).await? {
+                    Reserved::New(reservation, flight) => (reservation, flight),
+                    Reserved::Replay(answer) => return Ok(answer),
+                };
+            let sent = self.send_write(&reservation, &outgoing).await;
+            self.settle(reservation, flight, &outgoing, sent).await
+        })
+        .await
     }
 }

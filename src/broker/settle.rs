@@ -19,7 +19,7 @@ use super::{
     write::{Received, Rest},
 };
 use crate::{
-    dialect::{Answer, Found, Proof},
+    dialect::{Answer, Made, Proof},
     effect::{Code, Refusal},
     ledger::{EffectId, Outcome, Reservation, State},
     upstream::{Body, SendError, prefixed},
@@ -31,10 +31,21 @@ impl Exchange<'_> {
         reservation: Reservation,
         flight: Flight,
         outgoing: &Outgoing,
-        sent: Result<Received, SendError>,
+        mut sent: Result<Received, SendError>,
     ) -> Result<Response<Body>, Refusal> {
         let (id, permit) = (reservation.id().clone(), reservation.permit().clone());
-        let (outcome, found) = self.outcome(&reservation, outgoing, &sent).await;
+        let (mut outcome, to_recall) = self.outcome(&reservation, outgoing, &sent).await;
+        if let Ok(Received {
+            answer,
+            rest: Rest::Nothing,
+        }) = &mut sent
+            && to_recall.is_none()
+        {
+            let applied = outcome.state == State::Committed;
+            *answer = outgoing.voice().present(answer.clone(), applied);
+            let fits = answer.body.len() <= self.broker.limits.stored_answer_bytes;
+            outcome.answer = (applied && fits).then(|| answer.clone());
+        }
         let (state, status) = (outcome.state, outcome.status);
         // The client is told the truth even if the ledger fails now; there it stays in flight.
         if let Err(error) = self
@@ -47,12 +58,12 @@ impl Exchange<'_> {
         }
         let (service, effect) = (permit.scope().service(), permit.scope().effect());
         let applied = || respond(self.trail.shape.applied(status, &id.to_string()));
-        if let Some(found) = found {
-            return Ok(found.answer.map_or_else(applied, respond));
+        if let Some(made) = to_recall {
+            return Ok(outgoing.recall(&made).await.map_or_else(applied, respond));
         }
         let unknown = |why: &str| {
             let message = format!(
-                "The {effect} ({id}) was sent, but may or may not have been applied. {why}"
+                "The request for {effect} ({id}) was sent, but may or may not have been applied. {why}"
             );
             with_way_out(Refusal::new(Code::EffectUnknown, message), &id, effect)
         };
@@ -102,27 +113,20 @@ impl Exchange<'_> {
         reservation: &Reservation,
         outgoing: &Outgoing,
         sent: &Result<Received, SendError>,
-    ) -> (Outcome, Option<Found>) {
+    ) -> (Outcome, Option<Made>) {
         let (endpoint, effect) = (&*outgoing.endpoint, reservation.permit().scope().effect());
         let proof = match sent {
-            Ok(received) => endpoint.dialect.proof(effect, &received.answer),
+            Ok(received) => outgoing.voice().proof(&received.answer),
             Err(SendError::Unsent(_)) => Proof::NotApplied,
             Err(SendError::Lost(_)) => Proof::Nothing,
         };
         let status = sent.as_ref().ok().map(|received| received.answer.status);
         let state = match proof {
             Proof::Applied(made) => {
-                let whole = sent
-                    .as_ref()
-                    .ok()
-                    .filter(|received| matches!(received.rest, Rest::Nothing));
-                let answer = whole.map(|received| received.answer.clone());
                 return (
                     Outcome {
-                        state: State::Committed,
                         status,
-                        made,
-                        answer,
+                        ..made.into()
                     },
                     None,
                 );

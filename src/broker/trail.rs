@@ -10,6 +10,7 @@ use crate::{
     dialect::{Answer, Context, Shape},
     effect::{Effect, Origin, Refusal},
     evidence::{Entry, Verdict},
+    grant::Scope,
     ledger::EffectId,
     upstream::{Body, full},
 };
@@ -36,15 +37,20 @@ pub struct Trail {
 
 impl Trail {
     pub fn new(broker: &Arc<Broker>, head: &Parts, tunnel: Option<&Origin>) -> Self {
+        let origin = tunnel.cloned().or_else(|| Origin::of(&head.uri).ok());
+        Self::begin(broker, head.method.clone(), head.uri.clone(), origin)
+    }
+
+    fn begin(broker: &Arc<Broker>, method: Method, uri: Uri, origin: Option<Origin>) -> Self {
         Self {
+            shape: Shape::of(uri.path()),
             broker: broker.clone(),
             decision: broker.audit.new_decision(),
             began: Timestamp::now(),
-            method: head.method.clone(),
-            uri: head.uri.clone(),
-            origin: tunnel.cloned().or_else(|| Origin::of(&head.uri).ok()),
+            method,
+            uri,
+            origin,
             session: None,
-            shape: Shape::of(head.uri.path()),
             effect: None,
             effect_id: None,
             rule: None,
@@ -53,6 +59,20 @@ impl Trail {
             status: None,
             refusal: None,
         }
+    }
+
+    /// A trail for one of a request's several effects. The request itself then leaves no line.
+    pub fn part(&mut self, scope: &Scope) -> Self {
+        self.verdict = None;
+        let mut part = Self::begin(
+            &self.broker,
+            self.method.clone(),
+            self.uri.clone(),
+            self.origin.clone(),
+        );
+        part.session = self.session.clone();
+        (part.effect, part.rule) = (Some(scope.effect().clone()), Some(scope.place().clone()));
+        part
     }
 
     pub fn sending(&mut self) {

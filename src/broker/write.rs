@@ -7,7 +7,7 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 
-use super::{outgoing::Outgoing, sequence::Exchange, stream::Guarded};
+use super::{endpoint::Patience, outgoing::Outgoing, sequence::Exchange, stream::Guarded};
 use crate::{
     dialect::Answer,
     effect::Effect,
@@ -39,10 +39,8 @@ impl Exchange<'_> {
         let limits = &self.broker.limits;
         let effect = reservation.permit().scope().effect();
         let patience = match **effect {
-            Effect::Http { .. } | Effect::Push { .. } | Effect::LfsObject { .. } => {
-                limits.response_timeout
-            }
-            _ => limits.forge_write_timeout,
+            Effect::Act { .. } => Patience::ForgeWrite,
+            _ => Patience::Response,
         };
         let request = outgoing.request(
             outgoing.headers.clone(),
@@ -52,18 +50,28 @@ impl Exchange<'_> {
         self.trail.sending();
         let sent = outgoing
             .endpoint
-            .send(request, Purpose::Write, patience)
+            .send(request, outgoing.dispatch(Purpose::Write, patience))
             .await;
         self.trail.sent = !matches!(sent, Err(SendError::Unsent(_)));
         let (head, body) = sent?.into_parts();
         // A forge's answer is the proof of the write, so it is always waited for.
-        let may_stream =
-            !outgoing.endpoint.service.is_forge() && body.size_hint().exact().is_none();
-        let deadline = Instant::now() + if may_stream { STREAM_AFTER } else { patience };
+        let is_forge = outgoing.endpoint.service.is_forge();
+        let may_stream = !is_forge && body.size_hint().exact().is_none();
+        let deadline = Instant::now()
+            + if may_stream {
+                STREAM_AFTER
+            } else {
+                patience.limit(limits).0
+            };
         let mut body = Guarded::wrap(body, None, limits.idle_stream_timeout);
+        let most = if is_forge {
+            limits.inspected_body_bytes
+        } else {
+            limits.stored_answer_bytes as u64
+        };
         let mut start = BytesMut::new();
         let rest = loop {
-            if start.len() > limits.stored_answer_bytes {
+            if start.len() as u64 > most {
                 break Rest::Streaming(body);
             }
             match timeout_at(deadline, body.frame()).await {
@@ -74,6 +82,11 @@ impl Exchange<'_> {
                 Ok(None) => break Rest::Nothing,
                 Err(_) => break Rest::Streaming(body),
             }
+        };
+        let rest = if is_forge && !matches!(rest, Rest::Nothing) {
+            Rest::Broken
+        } else {
+            rest
         };
         let answer = Answer {
             status: head.status,

@@ -74,9 +74,16 @@ impl Settings {
     }
 
     fn parse(text: &str, folder: &Path) -> Result<Self, Mistake> {
-        let file: SettingsFile =
+        let mut file: SettingsFile =
             toml::from_str(text).map_err(|error| service::hide_secrets(error, text))?;
         file.limits.check().map_err(Mistake::anywhere)?;
+        for (name, .., variable) in service::BUILT_IN {
+            if std::env::var_os(variable).is_some_and(|value| !value.is_empty()) {
+                file.services
+                    .entry(Spanned::new(0..0, name.into()))
+                    .or_default();
+            }
+        }
         let state = match file.state_dir {
             Some(path) => resolve(folder, &path),
             None => (dirs::state_dir().or_else(dirs::data_local_dir))

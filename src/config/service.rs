@@ -27,17 +27,33 @@ pub struct ServiceSettings {
     credential: Option<(Source, Placement)>,
 }
 
-#[derive(Deserialize)]
+/// Services that need no table: name, kind, URL, and the variable that holds the credential.
+pub const BUILT_IN: [(&str, ServiceKind, &str, &str); 2] = [
+    (
+        "github",
+        ServiceKind::GitHub,
+        "https://github.com",
+        "GH_TOKEN",
+    ),
+    (
+        "gitlab",
+        ServiceKind::GitLab,
+        "https://gitlab.com",
+        "GITLAB_TOKEN",
+    ),
+];
+
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ServiceTable {
-    kind: ServiceKind,
-    url: Spanned<String>,
+    kind: Option<ServiceKind>,
+    url: Option<Spanned<String>>,
     connect_to: Option<Spanned<String>>,
     ca_file: Option<PathBuf>,
     credential: Option<Spanned<CredentialTable>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct CredentialTable {
     env: Option<String>,
@@ -88,22 +104,34 @@ impl ServiceTable {
                 "a service's name is made of letters, digits, `-`, `_` and `.`",
             ));
         }
-        let (origin, prefix) = base_url(&self.url)?;
-        let credential = self.credential.map(|table| {
-            let span = table.span();
-            table
-                .into_inner()
-                .read(self.kind, folder)
-                .map_err(|why| Mistake::at(span, why).hidden())
+        let built_in = BUILT_IN.iter().find(|(known, kind, ..)| {
+            known == name.get_ref() && self.kind.is_none_or(|own| own == *kind)
         });
+        let missing = |key| Mistake::at(name.span(), format!("this service needs a `{key}`"));
+        let kind = self
+            .kind
+            .or(built_in.map(|(_, kind, ..)| *kind))
+            .ok_or_else(|| missing("kind"))?;
+        let url = self
+            .url
+            .or(built_in.map(|(_, _, url, _)| Spanned::new(name.span(), (*url).to_owned())));
+        let (origin, prefix) = base_url(&url.ok_or_else(|| missing("url"))?)?;
+        let usual = built_in.map(|(.., variable)| CredentialTable {
+            env: Some((*variable).to_owned()),
+            ..CredentialTable::default()
+        });
+        let credential = self
+            .credential
+            .or(usual.map(|table| Spanned::new(name.span(), table)))
+            .map(|table| {
+                let span = table.span();
+                table
+                    .into_inner()
+                    .read(kind, folder)
+                    .map_err(|why| Mistake::at(span, why).hidden())
+            });
         Ok(ServiceSettings {
-            service: Arc::new(Service {
-                name: name.into_inner().into(),
-                kind: self.kind,
-                origin,
-                prefix,
-                declared: true,
-            }),
+            service: Service::declared(name.get_ref(), kind, origin, prefix).into(),
             connect_to: self
                 .connect_to
                 .map(|text| host_and_port(&text))
@@ -140,10 +168,18 @@ impl CredentialTable {
                     .map_err(|_| "`header` must be a header's name")?,
             ),
             (None, Some(username)) => Placement::Basic { username },
-            (None, None) if kind == ServiceKind::Git => Placement::Basic {
-                username: "git".into(),
+            (None, None) => match kind {
+                ServiceKind::Git => Placement::Basic {
+                    username: "git".into(),
+                },
+                ServiceKind::GitHub => Placement::Forge {
+                    git_username: "x-access-token",
+                },
+                ServiceKind::GitLab => Placement::Forge {
+                    git_username: "oauth2",
+                },
+                ServiceKind::Gitea | ServiceKind::Http => Placement::Bearer,
             },
-            (None, None) => Placement::Bearer,
             (Some(_), Some(_)) => {
                 return Err("a credential takes `header` or `username`, not both");
             }

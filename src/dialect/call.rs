@@ -1,36 +1,59 @@
 //! A classified request: its effect, and the request that will carry that effect out.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 
-use crate::effect::{Effect, Refusal, RepoName, Target};
+use super::{Asked, Lookup, Request, Voice};
+use crate::effect::{Effect, Origin, Refusal, RepoName, Target};
 
-/// How much of a request it takes to classify it.
+/// A classified request, or what it takes to get further. Where a step names a repository, it is
+/// taken only if that repository is granted.
 pub enum Route {
-    Head(Call),
-    /// The whole body, once the repository is known to be granted.
-    Body(RepoName, ReadBody),
+    Call(Call),
+    /// Each is an effect of its own, sent as a request of its own.
+    Several(Vec<Call>, Combine),
+    /// The whole body.
+    Body(Option<RepoName>, ReadBody),
+    /// Facts from the forge, such as what an id stands for.
+    Ask(Option<RepoName>, Ask),
     /// The commands at the start of a push.
     Push(RepoName),
 }
 
-pub type ReadBody = Box<dyn FnOnce(&[u8]) -> Result<Call, Refusal> + Send>;
+pub type ReadBody = Box<dyn FnOnce(&[u8]) -> Result<Route, Refusal> + Send>;
+pub type Ask = Box<dyn for<'a> FnOnce(&'a dyn Lookup) -> Asked<'a, Route> + Send>;
+pub type Combine = Box<dyn FnOnce(Vec<Result<Answer, Refusal>>) -> Answer + Send>;
 
 pub struct Call {
-    pub effect: Effect,
+    pub effect: Arc<Effect>,
     pub outbound: Outbound,
-    /// A change to a successful answer, which is then read whole.
+    /// A change to a read's successful answer, which is then read whole.
     pub edit: Option<Edit>,
+    /// How a write's route answers, if not as usual.
+    pub voice: Option<Box<dyn Voice>>,
     /// The answer may redirect to a store on any host.
     pub download: bool,
 }
 
 pub struct Outbound {
+    /// One of the service's.
+    pub origin: Origin,
+    pub audience: Audience,
     pub method: Method,
     pub target: Target,
     /// `None` sends the client's own.
     pub headers: Option<HeaderMap>,
     pub content: Content,
+}
+
+/// Which form of the service's credential a request takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    Api,
+    Git,
+    Anonymous,
 }
 
 pub enum Content {
@@ -58,14 +81,56 @@ pub struct Answer {
     pub body: Bytes,
 }
 
+impl Route {
+    pub fn body(
+        repo: Option<RepoName>,
+        read: impl FnOnce(&[u8]) -> Result<Self, Refusal> + Send + 'static,
+    ) -> Self {
+        Self::Body(repo, Box::new(read))
+    }
+
+    pub fn ask(
+        repo: Option<RepoName>,
+        ask: impl for<'a> FnOnce(&'a dyn Lookup) -> Asked<'a, Self> + Send + 'static,
+    ) -> Self {
+        Self::Ask(repo, Box::new(ask))
+    }
+}
+
+impl From<Call> for Route {
+    fn from(call: Call) -> Self {
+        Self::Call(call)
+    }
+}
+
+impl Outbound {
+    pub fn as_asked(request: &Request, content: Content) -> Self {
+        Self {
+            origin: request.origin.clone(),
+            audience: Audience::Api,
+            method: request.method.clone(),
+            target: request.target.clone(),
+            headers: None,
+            content,
+        }
+    }
+}
+
 impl Call {
     pub fn new(effect: Effect, outbound: Outbound) -> Self {
         Self {
-            effect,
+            effect: effect.into(),
             outbound,
             edit: None,
+            voice: None,
             download: false,
         }
+    }
+
+    #[must_use]
+    pub fn voiced(mut self, voice: impl Voice + 'static) -> Self {
+        self.voice = Some(Box::new(voice));
+        self
     }
 
     #[must_use]
@@ -94,6 +159,14 @@ impl Answer {
             status,
             headers: HeaderMap::from_iter([content_type]),
             body: body.into(),
+        }
+    }
+
+    pub fn no_content() -> Self {
+        Self {
+            status: StatusCode::NO_CONTENT,
+            headers: HeaderMap::new(),
+            body: Bytes::new(),
         }
     }
 

@@ -4,13 +4,26 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Request, client_credentials::is_credential_field, json};
-use crate::effect::{Refusal, quoted};
+use super::{Request, Route, client_credentials::is_credential_field, json};
+use crate::effect::{Refusal, RepoName, quoted};
 
 /// Names are in lower case, as Go's decoder ignores case.
 pub struct Fields(BTreeMap<String, Value>);
 
 impl Fields {
+    /// Classifies by the request's fields. Any that `build` does not take is refused.
+    pub fn route(
+        request: &Request,
+        repo: RepoName,
+        build: impl FnOnce(RepoName, &mut Self) -> Result<Route, Refusal> + Send + 'static,
+    ) -> Route {
+        let request = request.clone();
+        Route::body(Some(repo.clone()), move |body| {
+            let mut fields = Self::read(&request, body)?;
+            let route = build(repo, &mut fields)?;
+            fields.finish().map(|()| route)
+        })
+    }
     pub fn read(request: &Request, body: &[u8]) -> Result<Self, Refusal> {
         let mut fields = Self(BTreeMap::new());
         fields.add_form(request.target.query().unwrap_or_default().as_bytes())?;
@@ -18,12 +31,7 @@ impl Fields {
         match request.media_type().as_deref() {
             _ if body.is_empty() => {}
             Some(kind) if kind == "application/json" || kind.ends_with("+json") => {
-                let Value::Object(object) = json::parse(body)? else {
-                    return Err(Refusal::ambiguous("The body must be a JSON object."));
-                };
-                object
-                    .into_iter()
-                    .try_for_each(|(name, value)| fields.add(&name, value))?;
+                fields.add_object(json::parse(body)?)?;
             }
             Some("application/x-www-form-urlencoded")
                 if body.trim_ascii_start().starts_with(b"{") =>
@@ -53,6 +61,63 @@ impl Fields {
                 "The field {name} must be text."
             ))),
         }
+    }
+
+    /// A form has only text, so `true` and `"true"` are the same.
+    pub fn flag(&mut self, name: &str) -> Result<Option<bool>, Refusal> {
+        self.scalar(name, "true or false")
+    }
+
+    pub fn number(&mut self, name: &str) -> Result<Option<u64>, Refusal> {
+        self.scalar(name, "a whole number")
+    }
+
+    /// The entries of a list, or the one value that stands in its place.
+    pub fn list(&mut self, name: &str) -> Option<Vec<Value>> {
+        match self.0.remove(name)? {
+            Value::Null => None,
+            Value::Array(entries) => Some(entries),
+            one => Some(vec![one]),
+        }
+    }
+
+    pub fn texts(&mut self, name: &str) -> Result<Option<Vec<String>>, Refusal> {
+        let texts = self
+            .list(name)
+            .map(|entries| serde_json::from_value(entries.into()));
+        texts
+            .transpose()
+            .map_err(|_| Refusal::ambiguous(format!("The field {name} must be a list of text.")))
+    }
+
+    /// The fields of an object inside the body.
+    pub fn of(object: Value) -> Result<Self, Refusal> {
+        let mut fields = Self(BTreeMap::new());
+        fields.add_object(object).map(|()| fields)
+    }
+
+    fn scalar<T: std::str::FromStr>(
+        &mut self,
+        name: &str,
+        expected: &str,
+    ) -> Result<Option<T>, Refusal> {
+        let text = match self.0.remove(name) {
+            None | Some(Value::Null) => return Ok(None),
+            Some(Value::String(text)) => text,
+            Some(other) => other.to_string(),
+        };
+        text.parse()
+            .map(Some)
+            .map_err(|_| Refusal::ambiguous(format!("The field {name} must be {expected}.")))
+    }
+
+    fn add_object(&mut self, object: Value) -> Result<(), Refusal> {
+        let Value::Object(object) = object else {
+            return Err(Refusal::ambiguous("Expected a JSON object."));
+        };
+        object
+            .into_iter()
+            .try_for_each(|(name, value)| self.add(&name, value))
     }
 
     /// A marker would make an empty body look filled, so the forge's own check is made here.

@@ -4,8 +4,8 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use serde_json::Value;
 
-use super::{Call, Content, Outbound, Request};
-use crate::effect::{Code, Effect, Refusal, RepoName, Service, Target, quoted};
+use super::{Call, Content, Outbound, Request, Route};
+use crate::effect::{Act, Code, Effect, Refusal, RepoName, Service, Target, quoted};
 
 /// Forges honour many headers (`Sudo`, `X-Gitea-OTP`), so only these few pass.
 const PASSED: [HeaderName; 9] = [
@@ -64,10 +64,9 @@ pub fn rebuilt(
         headers.append(name, value.clone());
     }
     Ok(Outbound {
-        method: request.method.clone(),
         target: Target::from_text(&target)?,
         headers: Some(headers),
-        content: Content::Empty,
+        ..Outbound::as_asked(request, Content::Empty)
     })
 }
 
@@ -75,12 +74,16 @@ pub fn read(repo: RepoName, outbound: Outbound) -> Call {
     Call::new(Effect::Read { repo }, outbound)
 }
 
+pub fn act(repo: RepoName, act: Act, outbound: Outbound) -> Route {
+    Call::new(Effect::Act { repo, act }, outbound).into()
+}
+
 pub fn no_such_route(request: &Request) -> Refusal {
     let (method, path) = (&request.method, quoted(request.target.path()));
     Refusal::not_granted(format!("No grant allows {method} {path} on a forge."))
         .by("repo")
         .next(
-            "A grant can allow reading a repository, pushing a branch, pull requests and comments.",
+            "A grant can allow reading a repository, pushing a branch, and work on its pull requests and issues.",
         )
 }
 
@@ -103,10 +106,20 @@ impl Outbound {
         content: Content,
     ) -> Result<Self, Refusal> {
         let headers = self.headers.get_or_insert_default();
+        headers
+            .entry(header::USER_AGENT)
+            .or_insert(HeaderValue::from_static(super::lookup::USER_AGENT));
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
         self.target = self.target.with_query("")?;
         self.content = content;
         Ok(self)
+    }
+
+    pub fn json(self, fields: &Value) -> Result<Self, Refusal> {
+        self.carrying(
+            "application/json",
+            Content::Built(fields.to_string().into()),
+        )
     }
 
     /// Sends `fields` as JSON, with the write's marker at the end of the text in `fields[key]`.

@@ -3,34 +3,22 @@
 use bytes::Bytes;
 use http::StatusCode;
 
-use super::{Answer, Call, Content, Dialect, Made, Outbound, Proof, Request, Route};
-use crate::effect::{Effect, Refusal, Service};
+use super::{Call, Content, Dialect, Incoming, Made, Outbound, Proof, Route};
+use crate::effect::{Effect, Refusal};
 
 pub struct PlainHttp;
 
 impl Dialect for PlainHttp {
-    fn classify(&self, _: &Service, request: &Request, _: &str) -> Result<Route, Refusal> {
+    fn classify(&self, Incoming { request, .. }: &Incoming<'_>) -> Result<Route, Refusal> {
         let effect = Effect::Http {
             method: request.method.as_str().to_owned(),
             path: request.target.path().to_owned(),
         };
-        let outbound = Outbound {
-            method: request.method.clone(),
-            target: request.target.clone(),
-            headers: None,
-            content: Content::Client(Bytes::new()),
-        };
-        Ok(Route::Head(Call::new(effect, outbound)))
-    }
-
-    fn proof(&self, _: &Effect, answer: &Answer) -> Proof {
-        match answer.status {
-            // A form that worked often answers by sending the client on to its result.
-            StatusCode::MOVED_PERMANENTLY | StatusCode::FOUND | StatusCode::SEE_OTHER => {
-                Proof::Applied(Made::default())
-            }
-            status => by_status(status, Made::default),
-        }
+        Ok(Call::new(
+            effect,
+            Outbound::as_asked(request, Content::Client(Bytes::new())),
+        )
+        .into())
     }
 }
 

@@ -4,8 +4,11 @@ use bytes::Bytes;
 use http::{StatusCode, header};
 use serde_json::Value;
 
-use super::{Answer, Asked};
-use crate::effect::{Code, Refusal, RepoName, Service};
+use super::{Answer, Asked, Audience};
+use crate::effect::{Code, Origin, Refusal, RepoName, Service};
+
+/// GitHub refuses a request that has none.
+pub const USER_AGENT: &str = concat!("effectgate/", env!("CARGO_PKG_VERSION"));
 
 /// Reads from one service, with the broker's credential.
 pub trait Lookup: Sync {
@@ -14,28 +17,38 @@ pub trait Lookup: Sync {
 }
 
 /// A request that only reads: there is no way to build another kind.
-pub struct Query(http::request::Builder, Bytes);
+pub struct Query {
+    pub origin: Origin,
+    pub audience: Audience,
+    /// Its answer hardly ever changes, as with the repository that an id belongs to.
+    pub is_stable: bool,
+    head: http::request::Builder,
+    body: Bytes,
+}
 
 impl Query {
-    /// `path` is below the service's prefix, and already encoded.
+    /// `path` is below the root of the service's REST API, and already encoded.
     pub fn get(service: &Service, path: &str) -> Self {
-        let request = http::Request::get(format!("{}{path}", service.prefix));
-        Self(
-            request.header(header::ACCEPT, "application/json"),
+        let (origin, root) = service.api();
+        let head = http::Request::get(format!("{}{root}{path}", service.prefix));
+        Self::new(
+            origin,
+            Audience::Api,
+            head.header(header::ACCEPT, "application/json"),
             Bytes::new(),
         )
     }
 
     /// One stateless command of git's protocol version 2.
     pub fn upload_pack(service: &Service, repo: &RepoName, command: Vec<u8>) -> Self {
-        let request = http::Request::post(format!("{}/{repo}.git/git-upload-pack", service.prefix))
+        let head = http::Request::post(format!("{}/{repo}.git/git-upload-pack", service.prefix))
             .header(
                 header::CONTENT_TYPE,
                 "application/x-git-upload-pack-request",
             )
             .header(header::ACCEPT, "application/x-git-upload-pack-result")
             .header("git-protocol", "version=2");
-        Self(request, command.into())
+        Self::new(&service.origin, Audience::Git, head, command.into())
     }
 
     /// What a git server can do, in protocol version 2.
@@ -44,15 +57,33 @@ impl Query {
             "{}/{repo}.git/info/refs?service=git-upload-pack",
             service.prefix
         );
-        Self(
-            http::Request::get(url).header("git-protocol", "version=2"),
-            Bytes::new(),
-        )
+        let head = http::Request::get(url).header("git-protocol", "version=2");
+        Self::new(&service.origin, Audience::Git, head, Bytes::new()).stable()
+    }
+
+    fn new(origin: &Origin, audience: Audience, head: http::request::Builder, body: Bytes) -> Self {
+        Self {
+            origin: origin.clone(),
+            audience,
+            is_stable: false,
+            head,
+            body,
+        }
+    }
+
+    #[must_use]
+    pub fn stable(self) -> Self {
+        Self {
+            is_stable: true,
+            ..self
+        }
     }
 
     pub fn into_request(self) -> Result<http::Request<Bytes>, Refusal> {
-        let agent = concat!("effectgate/", env!("CARGO_PKG_VERSION"));
-        let request = self.0.header(header::USER_AGENT, agent).body(self.1);
+        let request = self
+            .head
+            .header(header::USER_AGENT, USER_AGENT)
+            .body(self.body);
         request.map_err(|error| Refusal::ambiguous(format!("This can't be looked up: {error}.")))
     }
 }
@@ -60,7 +91,17 @@ impl Query {
 impl dyn Lookup + '_ {
     /// `None` if the forge says that there is no such thing.
     pub async fn json(&self, path: &str) -> Result<Option<Value>, Refusal> {
-        let answer = self.read(Query::get(self.service(), path)).await?;
+        self.json_of(Query::get(self.service(), path), path).await
+    }
+
+    /// The same, for a fact that may be cached.
+    pub async fn stable_json(&self, path: &str) -> Result<Option<Value>, Refusal> {
+        self.json_of(Query::get(self.service(), path).stable(), path)
+            .await
+    }
+
+    async fn json_of(&self, query: Query, path: &str) -> Result<Option<Value>, Refusal> {
+        let answer = self.read(query).await?;
         match answer.status {
             StatusCode::NOT_FOUND | StatusCode::GONE | StatusCode::NO_CONTENT => Ok(None),
             StatusCode::OK => serde_json::from_slice(&answer.body)

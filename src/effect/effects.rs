@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Branch, Digest, RepoName, Revision, quoted};
+use super::{Act, Digest, RepoName, Revision, quoted};
 
 /// The serialised form goes into refusals, the audit log and the ledger, so it leaves out
 /// everything that the agent wrote freely.
@@ -18,8 +18,10 @@ pub enum Effect {
     },
     /// A GET of exactly the URL that an allowed answer pointed to.
     Download,
-    /// A read that shows no repository, such as the forge's version.
-    ReadForge,
+    /// A read of a forge's API that shows these repositories and no other: none, for its version.
+    ReadForge {
+        repos: Vec<RepoName>,
+    },
     Read {
         repo: RepoName,
     },
@@ -37,20 +39,12 @@ pub enum Effect {
         oid: Digest,
         size: u64,
     },
-    PullRequest {
+    /// It takes its `kind` from the act.
+    #[serde(untagged)]
+    Act {
         repo: RepoName,
-        head: Branch,
-        base: Branch,
-        #[serde(skip)]
-        title: String,
-        #[serde(skip)]
-        body: String,
-    },
-    Comment {
-        repo: RepoName,
-        number: u64,
-        #[serde(skip)]
-        body: String,
+        #[serde(flatten)]
+        act: Act,
     },
 }
 
@@ -66,13 +60,19 @@ pub struct RefUpdate {
 impl Effect {
     pub fn repo(&self) -> Option<&RepoName> {
         match self {
-            Self::Http { .. } | Self::Download | Self::ReadForge => None,
+            Self::Http { .. } | Self::Download | Self::ReadForge { .. } => None,
             Self::Read { repo }
             | Self::PreparePush { repo }
             | Self::Push { repo, .. }
             | Self::LfsObject { repo, .. }
-            | Self::PullRequest { repo, .. }
-            | Self::Comment { repo, .. } => Some(repo),
+            | Self::Act { repo, .. } => Some(repo),
+        }
+    }
+
+    pub fn act(&self) -> Option<&Act> {
+        match self {
+            Self::Act { act, .. } => Some(act),
+            _ => None,
         }
     }
 
@@ -82,24 +82,22 @@ impl Effect {
             // A push names the revision that it replaces, so only one of two can land.
             Self::Push { .. } | Self::LfsObject { .. } => true,
             Self::Http { method, .. } => matches!(method.as_str(), "PUT" | "DELETE"),
+            Self::Act { act, .. } => act.is_setter(),
             _ => false,
         }
     }
 
     /// What the agent wrote, each with the name of its field.
     pub fn texts(&self) -> Vec<(&'static str, &str)> {
-        match self {
-            Self::PullRequest { title, body, .. } => vec![("title", title), ("body", body)],
-            Self::Comment { body, .. } => vec![("body", body)],
-            _ => Vec::new(),
-        }
+        self.act().map(Act::texts).unwrap_or_default()
     }
 
     /// Equal for two spellings of one effect. Line endings and outer space are spelling.
     pub fn fingerprint(&self) -> Digest {
         let fields = serde_json::to_string(self).unwrap_or_default();
         let texts = self.texts().into_iter();
-        let texts = texts.map(|(_, text)| text.trim().replace("\r\n", "\n"));
+        let texts =
+            texts.map(|(field, text)| format!("{field}:{}", text.trim().replace("\r\n", "\n")));
         Digest::of(std::iter::once(fields).chain(texts))
     }
 }
@@ -116,19 +114,16 @@ impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Http { method, path } => write!(f, "{method} {}", quoted(path)),
-            Self::Download => write!(f, "download"),
-            Self::ReadForge => write!(f, "read of the forge"),
-            Self::Read { repo } => write!(f, "read of {repo}"),
-            Self::PreparePush { repo } => write!(f, "start of a push to {repo}"),
+            Self::Download => write!(f, "a download"),
+            Self::ReadForge { .. } => write!(f, "a read of the forge"),
+            Self::Read { repo } => write!(f, "a read of {repo}"),
+            Self::PreparePush { repo } => write!(f, "the start of a push to {repo}"),
             Self::Push { repo, updates } => {
-                write!(f, "push to {repo}")?;
+                write!(f, "a push to {repo}")?;
                 updates.iter().try_for_each(|update| write!(f, " {update}"))
             }
-            Self::LfsObject { repo, oid, .. } => write!(f, "LFS object {oid} in {repo}"),
-            Self::PullRequest {
-                repo, head, base, ..
-            } => write!(f, "pull request in {repo} from {head} into {base}"),
-            Self::Comment { repo, number, .. } => write!(f, "comment on {repo}#{number}"),
+            Self::LfsObject { repo, oid, .. } => write!(f, "the LFS object {oid} in {repo}"),
+            Self::Act { repo, act } => write!(f, "{} in {repo}", act.resource()),
         }
     }
 }

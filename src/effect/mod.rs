@@ -1,5 +1,6 @@
 //! The vocabulary that every layer shares: effects, names, revisions and refusals. No I/O.
 
+mod act;
 mod contents;
 mod digest;
 mod effects;
@@ -12,6 +13,7 @@ pub mod secrets;
 mod service;
 mod target;
 
+pub use act::{Act, Extras, Item, Names, PullRequestEdit, ReviewVerdict};
 pub use contents::{Action, Change, Contents, Leak, Name, NewCommit, Place, Stray, Update};
 pub use digest::Digest;
 pub use effects::{Effect, RefUpdate};

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Origin, RepoName, Target, names::BadName};
+use super::{Item, Origin, RepoName, Target, names::BadName};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Service {
     pub name: Arc<str>,
     pub kind: ServiceKind,
     pub origin: Origin,
+    /// The other hosts that it is served from, its API's first.
+    pub siblings: Vec<Origin>,
     /// The path below which it is served, with no final slash.
     pub prefix: String,
     /// Only a service that the operator declared has a credential or a private address.
@@ -22,18 +24,47 @@ pub struct Service {
 pub enum ServiceKind {
     #[serde(alias = "forgejo")]
     Gitea,
+    GitHub,
+    GitLab,
     /// A git server with no API, such as `git http-backend`.
     Git,
     Http,
 }
 
 impl Service {
+    pub fn declared(name: &str, kind: ServiceKind, origin: Origin, prefix: String) -> Self {
+        let siblings = match (kind, origin.host()) {
+            (ServiceKind::GitHub, "github.com") => [
+                "api.github.com",
+                "raw.githubusercontent.com",
+                "codeload.github.com",
+            ]
+            .map(String::from)
+            .into(),
+            (ServiceKind::GitHub, host) if host.ends_with(".ghe.com") => {
+                vec![format!("api.{host}")]
+            }
+            _ => Vec::new(),
+        };
+        Self {
+            name: name.into(),
+            kind,
+            origin,
+            siblings: siblings
+                .iter()
+                .flat_map(|host| Origin::parse(true, host))
+                .collect(),
+            prefix,
+            declared: true,
+        }
+    }
     /// A host that only a grant or a redirect names.
     pub fn undeclared(origin: Origin) -> Self {
         Self {
             name: origin.to_string().into(),
             kind: ServiceKind::Http,
             origin,
+            siblings: Vec::new(),
             prefix: String::new(),
             declared: false,
         }
@@ -41,6 +72,33 @@ impl Service {
 
     pub fn is_forge(&self) -> bool {
         self.kind != ServiceKind::Http
+    }
+
+    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+        std::iter::once(&self.origin).chain(&self.siblings)
+    }
+
+    pub fn is_at(&self, origin: &Origin) -> bool {
+        self.origins().any(|own| own == origin)
+    }
+
+    /// Where a forge's REST API is: its origin, and its root below [`Self::prefix`].
+    pub fn api(&self) -> (&Origin, &'static str) {
+        match (self.siblings.first(), self.kind) {
+            (Some(origin), _) => (origin, ""),
+            (None, ServiceKind::Gitea) => (&self.origin, "/api/v1"),
+            (None, ServiceKind::GitHub) => (&self.origin, "/api/v3"),
+            (None, ServiceKind::GitLab) => (&self.origin, "/api/v4"),
+            (None, ServiceKind::Git | ServiceKind::Http) => (&self.origin, ""),
+        }
+    }
+
+    /// Only GitLab numbers pull requests apart from issues.
+    pub fn pull_request(&self, number: u64) -> Item {
+        match self.kind {
+            ServiceKind::GitLab => Item::MergeRequest(number),
+            _ => Item::Issue(number),
+        }
     }
 
     /// Forges ignore letter case; a plain git server's disk may not.
@@ -54,6 +112,6 @@ impl Service {
     /// The part of the path below this service, if the request is for it.
     pub fn locate<'t>(&self, origin: &Origin, target: &'t Target) -> Option<&'t str> {
         let below = target.path().strip_prefix(&self.prefix)?;
-        (*origin == self.origin && (below.is_empty() || below.starts_with('/'))).then_some(below)
+        (self.is_at(origin) && (below.is_empty() || below.starts_with('/'))).then_some(below)
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{
-    Budget, Facts, Grant, HttpRule, Permit, ReadPermit, RepoRule, Retry, Scope, WritePermit, push,
-    route::Route, rules::listed,
+    Budget, Facts, Grant, HttpRule, Permit, ReadPermit, RepoRule, Retry, Scope, WritePermit, acts,
+    push, route::Route, rules::listed,
 };
-use crate::effect::{Branch, Code, Effect, Refusal, Service, quoted};
+use crate::effect::{Code, Effect, Refusal, Service, quoted};
 
 /// What a rule allows, before it is bound to the effect.
 struct Allowance<'g> {
@@ -22,7 +22,9 @@ pub fn decide(
     effect: &Arc<Effect>,
     facts: &Facts,
 ) -> Result<Permit, Refusal> {
+    let anonymous = matches!(&**effect, Effect::Read { repo } if grant.read_public.contains(service) && grant.repo(service, repo).is_err());
     let allowance = match (&**effect, effect.repo()) {
+        _ if anonymous => Allowance::read("read_public".into()),
         (_, Some(name)) => in_repo(grant.repo(service, name)?, effect, facts)?,
         (Effect::Http { method, path }, _) => http(grant, service, method, path)?,
         (Effect::Download, _) => match &facts.pointed_to {
@@ -32,7 +34,10 @@ pub fn decide(
             },
             None => return Err(grant.host_not_granted(&service.origin)),
         },
-        (Effect::ReadForge, _) if grant.services.contains(service) => {
+        (Effect::ReadForge { repos }, _) if grant.services.contains(service) => {
+            repos
+                .iter()
+                .try_for_each(|name| grant.repo(service, name).map(drop))?;
             Allowance::read("repo".into())
         }
         _ => return Err(grant.host_not_granted(&service.origin)),
@@ -43,6 +48,7 @@ pub fn decide(
         effect: effect.clone(),
         place: allowance.place,
         http: allowance.http.cloned(),
+        anonymous,
     };
     Ok(match allowance.write {
         None => Permit::Read(ReadPermit(scope)),
@@ -126,17 +132,12 @@ fn in_repo<'g>(
         Effect::LfsObject { size, .. } => {
             (place("push"), push::check_upload(repo, *size).map(Some))
         }
-        Effect::PullRequest { head, base, .. } => (
-            place("pull_request"),
-            pull_request(repo, head, base, facts).map(Some),
+        Effect::Act { act, .. } => (
+            place(acts::table(act)),
+            acts::check(repo, act, facts).map(Some),
         ),
-        Effect::Comment { number, .. } => {
-            (place("comment"), comment(repo, *number, facts).map(Some))
-        }
-        Effect::Http { .. } | Effect::Download | Effect::ReadForge => {
-            return Err(Refusal::not_granted(format!(
-                "No rule covers this {effect}."
-            )));
+        Effect::Http { .. } | Effect::Download | Effect::ReadForge { .. } => {
+            return Err(Refusal::not_granted(format!("No rule covers {effect}.")));
         }
     };
     match allowed {
@@ -145,56 +146,6 @@ fn in_repo<'g>(
         Err(refusal) if refusal.rule.is_some() => Err(refusal),
         Err(refusal) => Err(refusal.by(&*place)),
     }
-}
-
-fn pull_request<'g>(
-    repo: &'g RepoRule,
-    head: &Branch,
-    base: &Branch,
-    facts: &Facts,
-) -> Result<(&'g Budget, Retry), Refusal> {
-    let (Some(rule), Some(push)) = (&repo.pull_request, &repo.push) else {
-        return Err(missing_rule(repo, "open pull requests", "pull_request"));
-    };
-    let (from, into) = (&push.branch, repo.proposes_into());
-    if head != from || Some(base) != into.as_ref() {
-        let into = listed(into);
-        let message = format!(
-            "This task may open a pull request only from {from} into {into}, not from {head} into {base}."
-        );
-        return Err(Refusal::new(Code::RefNotGranted, message)
-            .next(format!("Open it with head {from} and base {into}.")));
-    }
-    push::state(facts)?.require(head, facts.tip)?;
-    Ok((&rule.budget, Retry::Replayed))
-}
-
-fn comment<'g>(
-    repo: &'g RepoRule,
-    number: u64,
-    facts: &Facts,
-) -> Result<(&'g Budget, Retry), Refusal> {
-    let rule = (repo.comment.as_ref()).ok_or_else(|| missing_rule(repo, "comment", "comment"))?;
-    let open_to_it = || rule.on.iter().chain(&facts.own_pull_requests);
-    if !open_to_it().any(|granted| *granted == number) {
-        let granted = listed(open_to_it().map(|number| format!("#{number}")));
-        let message =
-            format!("This task may not comment on #{number}. It may comment on: {granted}.");
-        return Err(Refusal::not_granted(message).next(format!(
-            "Ask the operator to add {number} to `on` in [repo.comment]."
-        )));
-    }
-    let retry = if rule.repeat {
-        Retry::NewUnlessAbandoned
-    } else {
-        Retry::Replayed
-    };
-    Ok((&rule.budget, retry))
-}
-
-fn missing_rule(repo: &RepoRule, action: &str, table: &str) -> Refusal {
-    Refusal::not_granted(format!("This task may not {action} in {}.", repo.name))
-        .next(format!("Ask the operator for a [repo.{table}] rule."))
 }
 
 fn no_secrets(facts: &Facts) -> Result<(), Refusal> {

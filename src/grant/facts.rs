@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::HttpRule;
-use crate::effect::{Branch, Code, Contents, Refusal, Revision, shell_word};
+use crate::effect::{Branch, Code, Contents, Item, Refusal, Revision, Service, shell_word};
 
 #[derive(Debug, Default)]
 pub struct Facts {
@@ -17,9 +17,27 @@ pub struct Facts {
     pub tip: Option<Revision>,
     /// What the pushed pack holds.
     pub contents: Option<Contents>,
-    pub own_pull_requests: Vec<u64>,
+    pub own: Own,
     /// Secrets in what would be sent: where, and by which rule.
     pub secrets: Vec<(&'static str, &'static str)>,
+}
+
+/// What a task has made in one repository.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Own {
+    pub pull_requests: Vec<u64>,
+    pub issues: Vec<u64>,
+    pub comments: Vec<u64>,
+}
+
+impl Own {
+    pub fn items(&self, service: &Service) -> impl Iterator<Item = Item> {
+        let pull_requests = self
+            .pull_requests
+            .iter()
+            .map(|number| service.pull_request(*number));
+        pull_requests.chain(self.issues.iter().copied().map(Item::Issue))
+    }
 }
 
 /// What a task knows of its branch.

@@ -1,10 +1,10 @@
 //! One task's authority: the grant format, and the decision that applies it. No I/O.
 
+mod acts;
 mod contents;
 mod decide;
 mod facts;
 mod file;
-mod fill;
 mod mistake;
 mod path_pattern;
 mod permit;
@@ -15,7 +15,7 @@ mod rules;
 
 pub use contents::ContentRules;
 pub use decide::decide;
-pub use facts::{BranchState, Facts};
+pub use facts::{BranchState, Facts, Own};
 pub use file::GrantSource;
 pub use mistake::Mistake;
 pub use path_pattern::{AddressPattern, BadPattern, PathPattern};

@@ -30,6 +30,7 @@ pub struct Scope {
     pub(super) effect: Arc<Effect>,
     pub(super) place: Arc<str>,
     pub(super) http: Option<Arc<HttpRule>>,
+    pub(super) anonymous: bool,
 }
 
 /// A count that belongs to the task, whichever attempt spends it.
@@ -96,6 +97,11 @@ impl Scope {
     /// The rule that allowed it.
     pub fn place(&self) -> &Arc<str> {
         &self.place
+    }
+
+    /// Whether it must go out with no credential, so that it can show only what is public.
+    pub fn is_anonymous(&self) -> bool {
+        self.anonymous
     }
 
     pub fn http_rule(&self) -> Option<&Arc<HttpRule>> {

@@ -13,6 +13,9 @@ pub fn check<'g>(
     let state = state(facts)?;
     state.require(&rule.branch, facts.tip)?;
     state.require(&rule.branch, update.old)?;
+    if let (None, Some(deletes)) = (update.new, &rule.deletes) {
+        return Ok((deletes, Retry::SentAgain));
+    }
     let contents = facts.contents.as_ref();
     let contents = contents.ok_or_else(|| Refusal::ambiguous("The push was not inspected."))?;
     rule.contents
@@ -61,7 +64,17 @@ impl PushRule {
                     listed(others)
                 )
             }
-            [update] if update.new.is_some() => return Ok(update),
+            [update]
+                if update
+                    .new
+                    .or(update.old.filter(|_| self.deletes.is_some()))
+                    .is_some() =>
+            {
+                return Ok(update);
+            }
+            [_] if self.deletes.is_some() => {
+                format!("{branch} does not exist, so there is nothing to delete.")
+            }
             [_] => format!("This task may push to {branch} but not delete it."),
             _ => {
                 return Err(Refusal::ambiguous(format!(

@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{Budget, ContentRules, route::Route};
-use crate::effect::{Branch, Code, Origin, Refusal, RepoName, Revision, Service, Target, TaskName};
+use crate::effect::{
+    Branch, Code, Item, Origin, Refusal, RepoName, Revision, Service, Target, TaskName,
+};
 
 #[derive(Debug)]
 pub struct Grant {
@@ -12,6 +14,8 @@ pub struct Grant {
     pub attempts: Budget,
     pub repos: Vec<RepoRule>,
     pub http: Vec<Arc<HttpRule>>,
+    /// Forges whose other repositories may be read, with no credential.
+    pub read_public: Vec<Arc<Service>>,
     /// Each service that a rule names, once, those with longer prefixes first.
     pub services: Vec<Arc<Service>>,
 }
@@ -26,12 +30,20 @@ pub struct RepoRule {
     pub push: Option<PushRule>,
     pub pull_request: Option<PullRequestRule>,
     pub comment: Option<CommentRule>,
+    pub thread: Option<ItemRule>,
+    pub review: Option<ItemRule>,
+    pub issue: Option<Budget>,
+    pub label: Option<LabelRule>,
+    pub reviewers: Option<ReviewersRule>,
+    pub rerun: Option<RerunRule>,
 }
 
 #[derive(Debug)]
 pub struct PushRule {
     pub budget: Budget,
     pub uploads: Budget,
+    /// Set if the task may delete its branch.
+    pub deletes: Option<Budget>,
     pub branch: Branch,
     pub base: Option<Base>,
     pub expect: Option<Revision>,
@@ -47,14 +59,43 @@ pub enum Base {
 #[derive(Debug)]
 pub struct PullRequestRule {
     pub budget: Budget,
+    pub edits: Budget,
     pub into: Option<Branch>,
+    pub draft: bool,
+    pub closes: Vec<Item>,
+}
+
+/// Allows something on the items named, and on those that the task opened.
+#[derive(Debug)]
+pub struct ItemRule {
+    pub budget: Budget,
+    pub on: Vec<Item>,
 }
 
 #[derive(Debug)]
 pub struct CommentRule {
-    pub budget: Budget,
-    pub on: Vec<u64>,
+    pub items: ItemRule,
+    pub edits: Budget,
     pub repeat: bool,
+}
+
+#[derive(Debug)]
+pub struct LabelRule {
+    pub items: ItemRule,
+    pub names: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct ReviewersRule {
+    pub budget: Budget,
+    pub names: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct RerunRule {
+    pub budget: Budget,
+    /// Besides the push branch.
+    pub branches: Vec<Branch>,
 }
 
 #[derive(Debug)]
@@ -88,9 +129,7 @@ impl Grant {
     }
 
     pub fn reaching(&self, origin: &Origin) -> Option<&Arc<Service>> {
-        self.services
-            .iter()
-            .find(|service| service.origin == *origin)
+        self.services.iter().find(|service| service.is_at(origin))
     }
 
     pub fn host_not_granted(&self, origin: &Origin) -> Refusal {
@@ -104,31 +143,41 @@ impl Grant {
             ))
     }
 
+    pub fn repos_on(&self, service: &Service) -> impl Iterator<Item = &RepoRule> {
+        self.repos
+            .iter()
+            .filter(|rule| rule.service.name == service.name)
+    }
+
     pub fn repo(&self, service: &Service, name: &RepoName) -> Result<&RepoRule, Refusal> {
-        let on_service = || {
-            self.repos
-                .iter()
-                .filter(|rule| rule.service.name == service.name)
-        };
-        on_service().find(|rule| rule.name == *name).ok_or_else(|| {
-            let granted = listed(on_service().map(|rule| &rule.name));
-            let message = format!("This task may not use {name}. It may use: {granted}.");
-            Refusal::new(Code::RepoNotGranted, message)
-                .by("repo")
-                .next(format!(
-                    "Ask the operator for a [[repo]] rule with name = \"{name}\"."
-                ))
-        })
+        let mut rules = self.repos.iter();
+        rules
+            .find(|rule| rule.name == *name && rule.service.name == service.name)
+            .ok_or_else(|| {
+                let granted = listed(self.repos_on(service).map(|rule| &rule.name));
+                let message = format!("This task may not use {name}. It may use: {granted}.");
+                Refusal::new(Code::RepoNotGranted, message)
+                    .by("repo")
+                    .next(format!(
+                        "Ask the operator for a [[repo]] rule with name = \"{name}\"."
+                    ))
+            })
+    }
+
+    /// Whether a dialect must make a new pull request in this repository a draft.
+    pub fn forces_drafts(&self, service: &Service, name: &RepoName) -> bool {
+        self.repo(service, name)
+            .is_ok_and(|repo| repo.pull_request.as_ref().is_some_and(|rule| rule.draft))
     }
 
     pub fn budgets(&self) -> impl Iterator<Item = &Budget> {
         let of_repos = self.repos.iter().flat_map(|repo| {
-            let push = repo
-                .push
-                .iter()
-                .flat_map(|rule| [&rule.budget, &rule.uploads]);
-            push.chain(repo.pull_request.iter().map(|rule| &rule.budget))
-                .chain(repo.comment.iter().map(|rule| &rule.budget))
+            let push = repo.push.iter().flat_map(|rule| {
+                [&rule.budget, &rule.uploads]
+                    .into_iter()
+                    .chain(&rule.deletes)
+            });
+            push.chain(repo.api_budgets())
         });
         let writing = self.http.iter().filter(|rule| !rule.write.is_empty());
         of_repos
@@ -140,6 +189,36 @@ impl Grant {
 impl RepoRule {
     pub fn key(&self) -> String {
         self.name.key(&self.service.name)
+    }
+
+    /// The budgets of the rules that need the forge's API.
+    pub fn api_budgets(&self) -> impl Iterator<Item = &Budget> {
+        (self.item_rules().map(|rule| &rule.budget))
+            .chain(
+                self.pull_request
+                    .iter()
+                    .flat_map(|rule| [&rule.budget, &rule.edits]),
+            )
+            .chain(self.comment.iter().map(|rule| &rule.edits))
+            .chain(&self.issue)
+            .chain(self.reviewers.iter().map(|rule| &rule.budget))
+            .chain(self.rerun.iter().map(|rule| &rule.budget))
+    }
+
+    /// Every issue and pull request that the rule names.
+    pub fn named_items(&self) -> impl Iterator<Item = Item> {
+        let closes = self.pull_request.iter().flat_map(|rule| &rule.closes);
+        self.item_rules()
+            .flat_map(|rule| &rule.on)
+            .chain(closes)
+            .copied()
+    }
+
+    fn item_rules(&self) -> impl Iterator<Item = &ItemRule> {
+        (self.comment.iter().map(|rule| &rule.items))
+            .chain(self.label.iter().map(|rule| &rule.items))
+            .chain(&self.thread)
+            .chain(&self.review)
     }
 
     pub fn base(&self) -> Option<Base> {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     dialect::{Answer, Made},
-    effect::{Code, Digest, Effect, Refusal, TaskName},
+    effect::{Act, Code, Digest, Effect, Refusal, TaskName},
     grant::{BranchState, Retry, WritePermit},
 };
 
@@ -27,6 +27,7 @@ pub struct Intent {
     /// The same for every spelling of the request.
     pub digest: Digest,
     pub key: Option<String>,
+    pub form: Option<Digest>,
     pub author: Option<String>,
     /// The state of the branch that a push was checked against.
     pub checked_against: Option<BranchState>,
@@ -132,7 +133,7 @@ fn earlier_attempt(
     let earlier: Option<EffectRecord> = id.map(|id| records.require(&id)).transpose()?;
     // "Fixed, please look again" is news after each push.
     let is_news = |earlier: &EffectRecord| {
-        matches!(*new.effect, Effect::Comment { .. })
+        new.effect.act().is_some_and(Act::is_remark)
             && (new.key, new.retry, earlier.state) == (None, Retry::Replayed, State::Committed)
             && earlier.pushes != new.pushes
     };
@@ -179,6 +180,7 @@ fn resend(records: &mut Records<'_>, intent: Intent, unknown: EffectRecord) -> R
     let again = EffectRecord {
         state: State::Dispatched,
         resent: true,
+        form: intent.form,
         client_left: false,
         ..unknown
     };
@@ -230,15 +232,16 @@ impl Intent {
             |part: &[u8]| Digest::of([self.task.as_str().as_bytes(), service.as_bytes(), part]);
         let resource = match &**effect {
             // Across tasks too: Gitea's own check for a duplicate is racy.
-            Effect::PullRequest { repo, head, .. } => {
-                Some(Digest::of([service, repo.as_str(), head.as_str()]))
+            Effect::Act {
+                repo,
+                act: act @ Act::PullRequest { .. },
+            } => Some(Digest::of([service, repo.as_str(), &act.resource()])),
+            Effect::Act { repo, act } => {
+                Some(in_task(format!("{repo} {}", act.resource()).as_bytes()))
             }
-            Effect::Push { repo, .. } => Some(in_task(format!("push {repo}").as_bytes())),
-            Effect::Comment { repo, number, .. } => {
-                Some(in_task(format!("comment {repo} {number}").as_bytes()))
-            }
+            Effect::Push { repo, .. } => Some(in_task(format!("{repo} push").as_bytes())),
             Effect::LfsObject { repo, oid, .. } => {
-                Some(in_task(format!("lfs {repo} {oid}").as_bytes()))
+                Some(in_task(format!("{repo} {oid}").as_bytes()))
             }
             _ => None,
         };
@@ -255,6 +258,7 @@ impl Intent {
             made: Made::default(),
             note: None,
             author: self.author.clone(),
+            form: self.form,
             budget: self.permit.budget().name.clone(),
             retry: self.permit.retry(),
             fingerprint: in_task(self.digest.as_ref()),
@@ -279,7 +283,7 @@ impl EffectRecord {
 
     pub fn in_flight(&self) -> Refusal {
         let message = format!(
-            "An earlier {} ({}) is still on its way; this request was not sent.",
+            "An earlier request for {} ({}) is still on its way; this request was not sent.",
             self.effect, self.id
         );
         Refusal::new(Code::EffectInFlight, message).next("Send the same request again in a moment.")

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     dialect::{Answer, Made},
     effect::{Branch, Code, Digest, Effect, Refusal, TaskName},
-    grant::{BranchState, Budget, GrantSource, Retry},
+    grant::{BranchState, Budget, GrantSource, Own, Retry},
 };
 
 macro_rules! identifier {
@@ -119,7 +119,7 @@ pub struct Account {
 pub struct RepoRecord {
     /// By full ref.
     pub branches: BTreeMap<String, BranchState>,
-    pub pull_requests: Vec<u64>,
+    pub own: Own,
     pub pushes: u32,
 }
 
@@ -179,6 +179,8 @@ pub struct EffectRecord {
     /// Who or what settled it after it was unknown, and why.
     pub note: Option<String>,
     pub author: Option<String>,
+    /// The form of the route that its stored answer came over.
+    pub form: Option<Digest>,
     pub(super) budget: Arc<str>,
     pub(super) retry: Retry,
     /// The task, the service and the parsed effect.

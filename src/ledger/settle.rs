@@ -8,8 +8,8 @@ use super::{
     records::Records,
 };
 use crate::{
-    dialect::{Answer, Found, Made},
-    effect::Effect,
+    dialect::{Answer, Made},
+    effect::{Act, Effect},
 };
 
 #[derive(Clone, Debug)]
@@ -32,13 +32,11 @@ impl From<State> for Outcome {
     }
 }
 
-impl From<Found> for Outcome {
-    fn from(found: Found) -> Self {
+impl From<Made> for Outcome {
+    fn from(made: Made) -> Self {
         Self {
-            state: State::Committed,
-            status: found.answer.as_ref().map(|answer| answer.status),
-            made: found.made,
-            answer: found.answer,
+            made,
+            ..State::Committed.into()
         }
     }
 }
@@ -181,12 +179,18 @@ fn update_task(task: &mut TaskRecord, record: &EffectRecord) {
                     let state = repo.branches.get_mut(&update.name);
                     if let Some(state) = state.filter(|state| state.expected == update.old) {
                         state.expected = update.new;
+                        state.floor = state.floor.filter(|_| update.new.is_some());
                     }
                 }
             }
-            (Some(repo), Effect::PullRequest { .. }) => {
-                repo.pull_requests.extend(record.made.number)
-            }
+            (Some(repo), Effect::Act { act, .. }) => match act {
+                Act::PullRequest { .. } => repo.own.pull_requests.extend(record.made.number),
+                Act::Issue { .. } => repo.own.issues.extend(record.made.number),
+                Act::Comment { .. } | Act::Reply { .. } => {
+                    repo.own.comments.extend(record.made.number)
+                }
+                _ => {}
+            },
             _ => {}
         },
     }

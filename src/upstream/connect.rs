@@ -1,6 +1,6 @@
 //! New connections. The addresses that are vetted are the ones dialled: nothing resolves twice.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{fmt::Display, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use http::Uri;
@@ -89,27 +89,25 @@ impl Connector {
     }
 
     fn refusal(&self, error: BoxError) -> Refusal {
-        let code = if error.is::<Elapsed>() {
-            Code::UpstreamTimeout
-        } else {
-            Code::UpstreamFailed
+        let host = self
+            .url
+            .authority()
+            .map_or("", http::uri::Authority::as_str);
+        let failed = |code, why: &dyn Display| {
+            Refusal::new(
+                code,
+                format!("Could not connect to {host}: {why}. Nothing was sent."),
+            )
         };
-        error.downcast::<Refusal>().map_or_else(
-            |error| {
-                let host = self
-                    .url
-                    .authority()
-                    .map_or("", http::uri::Authority::as_str);
-                Refusal::new(
-                    code,
-                    format!(
-                        "Could not connect to {host}: {}. Nothing was sent.",
-                        cause(&*error)
-                    ),
-                )
-            },
-            |refusal| *refusal,
-        )
+        match error.downcast::<Refusal>() {
+            Ok(refusal) => *refusal,
+            Err(error) if error.is::<Elapsed>() => failed(
+                Code::UpstreamTimeout,
+                &"it took longer than limits.connect_timeout",
+            )
+            .by("limits.connect_timeout"),
+            Err(error) => failed(Code::UpstreamFailed, cause(&*error)),
+        }
     }
 }
 
@@ -190,7 +188,10 @@ mod tests {
     }
 
     async fn attempt(network: &Arc<Stub>, host: &str, may_be_private: bool) -> Code {
-        let tls = ClientConfig::builder().with_root_certificates(rustls::RootCertStore::empty());
+        let tls = ClientConfig::builder_with_provider(crate::upstream::provider())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(rustls::RootCertStore::empty());
         let destination = Destination {
             origin: Origin::parse(true, host).unwrap(),
             connect_to: None,

@@ -19,6 +19,20 @@ pub struct Commands {
 }
 
 impl Commands {
+    /// A push of the broker's own making.
+    pub(super) fn only(update: RefUpdate) -> Self {
+        let hash = update
+            .old
+            .map(|id| format!("object-format={}", id.id().kind()));
+        Self {
+            capabilities: hash
+                .into_iter()
+                .chain(["report-status".to_owned()])
+                .collect(),
+            updates: vec![update],
+            consumed: 0,
+        }
+    }
     /// Takes whole packets off the front of `input`. True once the list has ended.
     pub fn read(&mut self, input: &mut &[u8]) -> Result<bool, Refusal> {
         loop {

@@ -58,40 +58,27 @@ pub fn classify(
 ) -> Result<Route, Refusal> {
     let prepares = |repo| Effect::PreparePush { repo };
     match (&request.method, rest) {
-        (&Method::POST, ["objects", "batch"]) => Ok(Route::Body(
-            repo.clone(),
-            Box::new(move |body| {
-                let (batch, outbound) = rebuilt::<Batch>(body, outbound)?;
-                let downloads = batch.operation == Operation::Download;
-                let effect = if downloads {
-                    Effect::Read { repo }
-                } else {
-                    prepares(repo)
-                };
-                Ok(Call::new(effect, outbound).edited(without_credentials))
-            }),
-        )),
-        (&Method::POST, ["verify"]) => Ok(Route::Body(
-            repo.clone(),
-            Box::new(move |body| {
-                Ok(Call::new(
-                    prepares(repo),
-                    rebuilt::<Object>(body, outbound)?.1,
-                ))
-            }),
-        )),
-        (&Method::POST, ["locks", "verify"]) => Ok(Route::Body(
-            repo.clone(),
-            Box::new(move |body| {
-                Ok(Call::new(
-                    prepares(repo),
-                    rebuilt::<LockQuery>(body, outbound)?.1,
-                ))
-            }),
-        )),
+        (&Method::POST, ["objects", "batch"]) => Ok(Route::body(Some(repo.clone()), move |body| {
+            let (batch, outbound) = rebuilt::<Batch>(body, outbound)?;
+            let downloads = batch.operation == Operation::Download;
+            let effect = if downloads {
+                Effect::Read { repo }
+            } else {
+                prepares(repo)
+            };
+            Ok(Call::new(effect, outbound)
+                .edited(without_credentials)
+                .into())
+        })),
+        (&Method::POST, ["verify"]) => Ok(Route::body(Some(repo.clone()), move |body| {
+            Ok(Call::new(prepares(repo), rebuilt::<Object>(body, outbound)?.1).into())
+        })),
+        (&Method::POST, ["locks", "verify"]) => Ok(Route::body(Some(repo.clone()), move |body| {
+            Ok(Call::new(prepares(repo), rebuilt::<LockQuery>(body, outbound)?.1).into())
+        })),
         (&Method::GET | &Method::HEAD, ["locks"] | ["objects", _] | ["objects", _, _]) => {
             let call = forge::read(repo, outbound);
-            Ok(Route::Head(Call {
+            Ok(Route::Call(Call {
                 download: true,
                 ..call
             }))
@@ -106,7 +93,7 @@ pub fn classify(
             };
             let outbound =
                 outbound.carrying("application/octet-stream", Content::Client(Bytes::new()))?;
-            Ok(Route::Head(Call::new(effect, outbound)))
+            Ok(Route::Call(Call::new(effect, outbound)))
         }
         _ => Err(forge::no_such_route(request)),
     }

@@ -1,6 +1,7 @@
 //! git's smart HTTP protocol and Git LFS, which every forge shares.
 
 mod commands;
+mod delete;
 mod lfs;
 mod packet;
 mod refs;
@@ -10,51 +11,74 @@ use bytes::Bytes;
 use http::{Method, header};
 
 pub use commands::Commands;
+pub use delete::delete_branch;
 pub use refs::{Refs, read_refs};
 pub use report::Report;
 
 use super::{
-    Answer, Asked, Call, Content, Dialect, Found, Lookup, Made, Proof, Request, Route, Sought,
-    forge, http::by_status,
+    Answer, Audience, Call, Content, Dialect, Incoming, Lookup, Made, Outbound, Proof, Request,
+    Route, forge, http::by_status,
 };
-use crate::effect::{Effect, Refusal, RepoName, Service};
+use crate::effect::{Effect, RefUpdate, Refusal, RepoName, Service};
+
+const RECEIVE_PACK: &str = "application/x-git-receive-pack-request";
 
 /// A git server with no API.
 pub struct PlainGit;
 
 impl Dialect for PlainGit {
-    fn classify(&self, service: &Service, request: &Request, path: &str) -> Result<Route, Refusal> {
-        let segments = forge::segments(path);
-        let starts_route = |at: &usize| is_route(&segments[*at..]);
-        match (1..segments.len()).find(starts_route) {
-            Some(at) => classify(service, request, &segments[..at], &segments[at..]),
-            None => Err(forge::no_such_route(request)),
+    fn classify(&self, incoming: &Incoming<'_>) -> Result<Route, Refusal> {
+        let segments = forge::segments(incoming.path);
+        match (1..segments.len()).find(|at| is_route(&segments[*at..])) {
+            Some(at) => classify(
+                incoming.service,
+                incoming.request,
+                &segments[..at],
+                &segments[at..],
+            ),
+            None => Err(forge::no_such_route(incoming.request)),
         }
     }
+}
 
-    fn proof(&self, effect: &Effect, answer: &Answer) -> Proof {
-        match effect {
-            Effect::Push { .. } if answer.status.is_success() => report::proof(&answer.body),
-            _ => by_status(answer.status, Made::default),
-        }
+/// What the answer to a push proves.
+pub fn proof(answer: &Answer) -> Proof {
+    if answer.status.is_success() {
+        report::proof(&answer.body)
+    } else {
+        by_status(answer.status, Made::default)
     }
+}
 
-    fn find<'a>(&self, forge: &'a dyn Lookup, sought: Sought<'a>) -> Asked<'a, Option<Found>> {
-        Box::pin(async move {
-            let Effect::Push { repo, updates } = sought.effect else {
-                return Ok(None);
-            };
-            let names: Vec<_> = updates.iter().map(|update| update.name.clone()).collect();
-            let refs = read_refs(forge, repo, &names, None).await?;
-            let landed = updates
-                .iter()
-                .all(|update| refs.tip(&update.name) == update.new);
-            Ok(landed.then(|| Found {
-                made: Made::default(),
-                answer: None,
-            }))
-        })
-    }
+pub async fn has_landed(
+    forge: &dyn Lookup,
+    repo: &RepoName,
+    updates: &[RefUpdate],
+) -> Result<bool, Refusal> {
+    let names: Vec<_> = updates.iter().map(|update| update.name.clone()).collect();
+    let refs = read_refs(
+        forge,
+        repo,
+        &names,
+        updates.iter().find_map(|update| update.new.or(update.old)),
+    )
+    .await?;
+    Ok(updates
+        .iter()
+        .all(|update| refs.tip(&update.name) == update.new))
+}
+
+fn rebuilt(
+    service: &Service,
+    request: &Request,
+    repo: &RepoName,
+    rest: &[&str],
+) -> Result<Outbound, Refusal> {
+    let outbound = forge::rebuilt(service, request, &format!("/{repo}.git"), rest)?;
+    Ok(Outbound {
+        audience: Audience::Git,
+        ..outbound
+    })
 }
 
 /// Whether `rest`, the path after a repository's name, belongs to git.
@@ -74,13 +98,13 @@ pub fn classify(
 ) -> Result<Route, Refusal> {
     let name = name.join("/");
     let repo = forge::repo(service, &[name.strip_suffix(".git").unwrap_or(&name)])?;
-    let mut outbound = forge::rebuilt(service, request, &format!("/{repo}.git"), rest)?;
+    let mut outbound = rebuilt(service, request, &repo, rest)?;
     match (&request.method, rest) {
         (_, ["info", "lfs", rest @ ..]) => lfs::classify(request, repo, outbound, rest),
         (&Method::GET | &Method::HEAD, ["info", "refs"]) => {
             let asked = discovered_service(request)?;
             outbound.target = outbound.target.with_query(&format!("service={asked}"))?;
-            Ok(Route::Head(match asked {
+            Ok(Route::Call(match asked {
                 "git-upload-pack" => forge::read(repo, outbound),
                 _ => Call::new(Effect::PreparePush { repo }, outbound)
                     .edited(refs::ask_for_whole_packs),
@@ -93,7 +117,7 @@ pub fn classify(
             }
             let wants = Content::Client(Bytes::new());
             let outbound = outbound.carrying("application/x-git-upload-pack-request", wants)?;
-            Ok(Route::Head(forge::read(repo, outbound)))
+            Ok(Route::Call(forge::read(repo, outbound)))
         }
         (&Method::POST, ["git-receive-pack"]) => Ok(Route::Push(repo)),
         _ => Err(forge::no_such_route(request)),
@@ -107,24 +131,28 @@ pub fn push(
     repo: RepoName,
     commands: Commands,
 ) -> Result<Call, Refusal> {
-    let outbound = forge::rebuilt(
-        service,
-        request,
-        &format!("/{repo}.git"),
-        &["git-receive-pack"],
-    )?;
+    let outbound = rebuilt(service, request, &repo, &["git-receive-pack"])?;
     let rebuilt = commands.rebuilt()?;
     // Before a large push git sends an empty list of commands, to try its credentials.
     let (effect, content) = if commands.updates.is_empty() {
         (Effect::PreparePush { repo }, Content::Built(rebuilt))
     } else {
-        let updates = commands.updates;
-        (Effect::Push { repo, updates }, Content::Client(rebuilt))
+        // A deletion has no pack, so nothing that follows its commands is passed on.
+        let has_pack = commands.updates.iter().any(|update| update.new.is_some());
+        let content = if has_pack {
+            Content::Client(rebuilt)
+        } else {
+            Content::Built(rebuilt)
+        };
+        (
+            Effect::Push {
+                repo,
+                updates: commands.updates,
+            },
+            content,
+        )
     };
-    Ok(Call::new(
-        effect,
-        outbound.carrying("application/x-git-receive-pack-request", content)?,
-    ))
+    Ok(Call::new(effect, outbound.carrying(RECEIVE_PACK, content)?))
 }
 
 fn discovered_service(request: &Request) -> Result<&'static str, Refusal> {

@@ -12,7 +12,10 @@ pub fn api(service: &Service, request: &Request, path: &[&str]) -> Result<Route,
     let (owner, name, rest) = match path {
         ["version" | "user"] | ["settings", "api" | "attachment" | "repository" | "ui"] => {
             let outbound = forge::rebuilt(service, request, "/api/v1", path)?;
-            return Ok(Route::Head(Call::new(Effect::ReadForge, outbound)));
+            return Ok(Route::Call(Call::new(
+                Effect::ReadForge { repos: Vec::new() },
+                outbound,
+            )));
         }
         ["repos", owner, name, rest @ ..] if is_readable(rest) => (owner, name, rest),
         _ => return Err(forge::no_such_route(request)),
@@ -34,7 +37,7 @@ pub fn api(service: &Service, request: &Request, path: &[&str]) -> Result<Route,
         }
         _ => {}
     }
-    Ok(Route::Head(call))
+    Ok(Route::Call(call))
 }
 
 /// The downloads that the API's answers link to, outside `/api`.
@@ -52,7 +55,7 @@ pub fn file(
     }
     let repo = forge::repo(service, name)?;
     let outbound = forge::rebuilt(service, request, &format!("/{repo}"), rest)?;
-    Ok(Route::Head(Call {
+    Ok(Route::Call(Call {
         download: true,
         ..forge::read(repo, outbound)
     }))

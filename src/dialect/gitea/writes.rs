@@ -4,50 +4,44 @@ use http::Method;
 use serde_json::json;
 
 use crate::{
-    dialect::{Call, Request, Route, fields::Fields, forge},
-    effect::{Branch, Code, Effect, Refusal, RepoName, Service},
+    dialect::{Answer, Incoming, Route, fields::Fields, forge, git},
+    effect::{Act, Branch, Code, Extras, Item, Refusal, RepoName},
 };
 
 /// `rest` follows `/api/v1/repos/OWNER/NAME`.
-pub fn classify(
-    service: &Service,
-    request: &Request,
-    repo: RepoName,
-    rest: &[&str],
-) -> Result<Route, Refusal> {
-    let root = format!("/api/v1/repos/{repo}");
+pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Result<Route, Refusal> {
+    let Incoming {
+        request, service, ..
+    } = *incoming;
+    let outbound = forge::rebuilt(service, request, &format!("/api/v1/repos/{repo}"), rest)?;
     match (&request.method, rest) {
-        (&Method::POST, ["pulls"]) => {
-            let outbound = forge::rebuilt(service, request, &root, rest)?;
-            Ok(from_fields(request, repo, move |repo, fields| {
-                let head = branch(&fields.required_text("head")?, &repo)?;
-                let base = branch(&fields.required_text("base")?, &repo)?;
-                let title = fields.required_text("title")?;
-                let body = fields.text("body")?.unwrap_or_default();
-                let sent = json!({"head": head, "base": base, "title": title, "body": body});
-                let effect = Effect::PullRequest {
-                    repo,
-                    head,
-                    base,
-                    title,
-                    body,
-                };
-                Ok(Call::new(effect, outbound.marked_json(sent, "body")?))
-            }))
-        }
+        (&Method::POST, ["pulls"]) => Ok(Fields::route(request, repo, move |repo, fields| {
+            let head = branch(&fields.required_text("head")?, &repo)?;
+            let base = branch(&fields.required_text("base")?, &repo)?;
+            let title = fields.required_text("title")?;
+            let body = fields.text("body")?.unwrap_or_default();
+            let sent = json!({"head": head, "base": base, "title": title, "body": body});
+            let act = Act::PullRequest {
+                head,
+                base,
+                title,
+                body,
+                draft: false,
+                extras: Extras::default(),
+            };
+            Ok(forge::act(repo, act, outbound.marked_json(sent, "body")?))
+        })),
         (&Method::POST, ["issues", number, "comments"]) => {
-            let number = forge::number(number)?;
-            let outbound = forge::rebuilt(
-                service,
-                request,
-                &format!("{root}/issues/{number}/comments"),
-                &[],
-            )?;
-            Ok(from_fields(request, repo, move |repo, fields| {
+            let on = Item::Issue(forge::number(number)?);
+            Ok(Fields::route(request, repo, move |repo, fields| {
                 let body = fields.required_text("body")?;
                 let outbound = outbound.marked_json(json!({"body": body}), "body")?;
-                Ok(Call::new(Effect::Comment { repo, number, body }, outbound))
+                Ok(forge::act(repo, Act::Comment { on, body }, outbound))
             }))
+        }
+        (&Method::DELETE, ["branches", name @ ..]) => {
+            let name = branch(&crate::effect::decoded(&name.join("/")), &repo)?;
+            Ok(git::delete_branch(repo, name, Answer::no_content()))
         }
         (
             _,
@@ -59,22 +53,6 @@ pub fn classify(
         ) => Err(forge::use_git_instead(request)),
         _ => Err(forge::no_such_route(request)),
     }
-}
-
-fn from_fields(
-    request: &Request,
-    repo: RepoName,
-    build: impl FnOnce(RepoName, &mut Fields) -> Result<Call, Refusal> + Send + 'static,
-) -> Route {
-    let request = request.clone();
-    Route::Body(
-        repo.clone(),
-        Box::new(move |body| {
-            let mut fields = Fields::read(&request, body)?;
-            let call = build(repo, &mut fields)?;
-            fields.finish().map(|()| call)
-        }),
-    )
 }
 
 /// `owner:branch` names a fork's branch, unless the owner is this repository's.

@@ -1,17 +1,21 @@
 //! The grant file: its keys, their defaults, and the checks that turn it into a [`Grant`].
 
+mod fill;
+mod repo;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::{
-    AddressPattern, Budget, ContentRules, Mistake, PathPattern,
-    fill::{Filler, Text},
+    Budget, Mistake,
     route::Route,
-    rules::{Base, CommentRule, Grant, HttpRule, PullRequestRule, PushRule, RepoRule, listed},
+    rules::{Grant, HttpRule, RepoRule, listed},
 };
 use crate::effect::{Origin, RepoName, Service, ServiceKind, parse_duration, quoted};
+use fill::{Filler, Text};
+use repo::{RepoReader, RepoTable};
 
 /// A grant as the operator gave it. The ledger keeps this form.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,58 +32,11 @@ struct GrantFile {
     ttl: Option<Text>,
     attempts: Option<u32>,
     #[serde(default)]
+    read_public: Vec<Text>,
+    #[serde(default)]
     repo: Vec<RepoTable>,
     #[serde(default)]
     http: Vec<Spanned<HttpTable>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RepoTable {
-    service: Text,
-    name: Text,
-    push: Option<PushTable>,
-    pull_request: Option<Spanned<PullRequestTable>>,
-    comment: Option<Spanned<CommentTable>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct PushTable {
-    branch: Text,
-    base: Option<Text>,
-    expect: Option<Text>,
-    max: Option<u32>,
-    max_lfs_objects: Option<u32>,
-    paths: Option<Vec<Text>>,
-    #[serde(default)]
-    deny_paths: Vec<Text>,
-    #[serde(default)]
-    add_only_paths: Vec<Text>,
-    #[serde(default)]
-    rewrite: bool,
-    max_files: Option<u64>,
-    max_bytes: Option<u64>,
-    max_commits: Option<u64>,
-    authors: Option<Vec<Text>>,
-    committers: Option<Vec<Text>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct PullRequestTable {
-    into: Option<Text>,
-    max: Option<u32>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct CommentTable {
-    #[serde(default)]
-    on: Vec<Spanned<toml::Value>>,
-    max: Option<u32>,
-    #[serde(default)]
-    repeat: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -111,6 +68,11 @@ impl GrantSource {
         file.http
             .iter()
             .try_for_each(|table| reader.add_http(table))?;
+        let read_public = file
+            .read_public
+            .iter()
+            .map(|name| reader.forge(name))
+            .collect::<Result<_, _>>()?;
         let task = reader.fill.parse(&file.task)?;
         let ttl = reader.ttl(&file.ttl)?;
         reader.fill.finish()?;
@@ -122,6 +84,7 @@ impl GrantSource {
             attempts: budget("attempts", "task", "attempts", file.attempts.unwrap_or(10)),
             repos: reader.repos,
             http: reader.http,
+            read_public,
             services,
         })
     }
@@ -144,12 +107,17 @@ impl Reader<'_> {
             .map_err(|why| Mistake::at(text.span(), why))
     }
 
-    fn add_repo(&mut self, table: &RepoTable) -> Result<(), Mistake> {
-        let service = self.declared_service(&table.service)?;
+    fn forge(&mut self, name: &Text) -> Result<Arc<Service>, Mistake> {
+        let service = self.declared_service(name)?;
         if !service.is_forge() {
             let message = format!("{} is of kind \"http\"; name it in [[http]]", service.name);
-            return Err(Mistake::at(table.service.span(), message));
+            return Err(Mistake::at(name.span(), message));
         }
+        Ok(service)
+    }
+
+    fn add_repo(&mut self, table: &RepoTable) -> Result<(), Mistake> {
+        let service = self.forge(&table.service)?;
         let name = self.repo_name(&table.name, &service)?;
         if self
             .repos
@@ -159,24 +127,14 @@ impl Reader<'_> {
             let message = format!("{name} is named twice; put its rules in one [[repo]]");
             return Err(Mistake::at(table.name.span(), message));
         }
-        let mut rule = RepoRule {
-            place: format!("repo[{}]", self.repos.len()).into(),
+        let place = format!("repo[{}]", self.repos.len()).into();
+        let rule = RepoReader {
+            fill: &self.fill,
+            place,
             service,
             name,
-            default_branch: None,
-            push: None,
-            pull_request: None,
-            comment: None,
-        };
-        if let Some(push) = &table.push {
-            rule.push = Some(self.push(push, &rule)?);
         }
-        if let Some(pull_request) = &table.pull_request {
-            rule.pull_request = Some(self.pull_request(pull_request, &rule)?);
-        }
-        if let Some(comment) = &table.comment {
-            rule.comment = Some(self.comment(comment, &rule)?);
-        }
+        .read(table)?;
         self.repos.push(rule);
         Ok(())
     }
@@ -191,105 +149,18 @@ impl Reader<'_> {
         };
         let name = name.trim_end_matches('/');
         let name = name.strip_suffix(".git").unwrap_or(name);
-        if service.kind == ServiceKind::Gitea && name.split('/').count() != 2 {
+        let fits = match (service.kind, name.split('/').count()) {
+            (ServiceKind::Gitea | ServiceKind::GitHub, parts) => parts == 2,
+            (ServiceKind::GitLab, parts) => parts >= 2,
+            _ => true,
+        };
+        if !fits {
             let message = format!("write the repository as \"OWNER/NAME\" or {url}OWNER/NAME");
             return Err(Mistake::at(text.span(), message));
         }
         service
             .repo(name)
             .map_err(|error| Mistake::at(text.span(), error))
-    }
-
-    fn push(&self, table: &PushTable, repo: &RepoRule) -> Result<PushRule, Mistake> {
-        let pinned = self
-            .fill
-            .optional(&table.base)
-            .ok()
-            .flatten()
-            .map(Base::Pinned);
-        let base = match pinned {
-            Some(pinned) => Some(pinned),
-            None => self.fill.optional(&table.base)?.map(Base::Branch),
-        };
-        let uploads = table.max_lfs_objects.unwrap_or(1000);
-        Ok(PushRule {
-            budget: repo_budget(repo, "pushes", "push.max", table.max.unwrap_or(200)),
-            uploads: repo_budget(repo, "LFS uploads", "push.max_lfs_objects", uploads),
-            branch: self.fill.parse(&table.branch)?,
-            base,
-            expect: self.fill.optional(&table.expect)?,
-            contents: self.contents(table)?,
-        })
-    }
-
-    fn contents(&self, table: &PushTable) -> Result<ContentRules, Mistake> {
-        let paths = |texts: &[Text]| self.fill.patterns(texts, PathPattern::escape);
-        let addresses = |texts: &[Text]| self.fill.patterns(texts, AddressPattern::escape);
-        let default = ContentRules::default();
-        Ok(ContentRules {
-            paths: table.paths.as_deref().map(paths).transpose()?,
-            deny_paths: paths(&table.deny_paths)?,
-            add_only_paths: paths(&table.add_only_paths)?,
-            rewrite: table.rewrite,
-            max_files: table.max_files.unwrap_or(default.max_files),
-            max_bytes: table.max_bytes.unwrap_or(default.max_bytes),
-            max_commits: table.max_commits.unwrap_or(default.max_commits),
-            authors: table.authors.as_deref().map(addresses).transpose()?,
-            committers: table.committers.as_deref().map(addresses).transpose()?,
-        })
-    }
-
-    fn pull_request(
-        &self,
-        table: &Spanned<PullRequestTable>,
-        repo: &RepoRule,
-    ) -> Result<PullRequestRule, Mistake> {
-        needs_api(table, repo)?;
-        if repo.push.is_none() {
-            let message = "a pull request comes from the push branch, so add [repo.push]";
-            return Err(Mistake::at(table.span(), message));
-        }
-        let max = table.get_ref().max.unwrap_or(1);
-        Ok(PullRequestRule {
-            budget: repo_budget(repo, "pull requests", "pull_request.max", max),
-            into: self.fill.optional(&table.get_ref().into)?,
-        })
-    }
-
-    fn comment(
-        &self,
-        table: &Spanned<CommentTable>,
-        repo: &RepoRule,
-    ) -> Result<CommentRule, Mistake> {
-        needs_api(table, repo)?;
-        let table = table.get_ref();
-        Ok(CommentRule {
-            budget: repo_budget(repo, "comments", "comment.max", table.max.unwrap_or(20)),
-            on: table
-                .on
-                .iter()
-                .map(|value| self.number(value))
-                .collect::<Result<_, _>>()?,
-            repeat: table.repeat,
-        })
-    }
-
-    /// An issue's number; a string too, since `${name}` stands only in strings.
-    fn number(&self, value: &Spanned<toml::Value>) -> Result<u64, Mistake> {
-        let number = match value.get_ref() {
-            toml::Value::Integer(number) => u64::try_from(*number).ok(),
-            toml::Value::String(text) => {
-                let text: String = self.fill.parse(&Spanned::new(value.span(), text.clone()))?;
-                text.trim_start_matches('#').parse().ok()
-            }
-            _ => None,
-        };
-        number.filter(|number| *number > 0).ok_or_else(|| {
-            Mistake::at(
-                value.span(),
-                "expected the number of an issue or pull request",
-            )
-        })
     }
 
     fn add_http(&mut self, spanned: &Spanned<HttpTable>) -> Result<(), Mistake> {
@@ -381,7 +252,7 @@ impl Reader<'_> {
     /// A request names only a URL, so two services of one grant may not share one.
     fn enrol(&mut self, service: Arc<Service>, text: &Text) -> Result<Arc<Service>, Mistake> {
         let same_url = |other: &&Arc<Service>| {
-            other.origin == service.origin && other.prefix == service.prefix
+            other.origins().any(|origin| service.is_at(origin)) && other.prefix == service.prefix
         };
         match self.services.iter().find(same_url) {
             Some(other) if *other == service => return Ok(other.clone()),
@@ -393,21 +264,6 @@ impl Reader<'_> {
         }
         Ok(service)
     }
-}
-
-fn needs_api<T>(table: &Spanned<T>, repo: &RepoRule) -> Result<(), Mistake> {
-    if repo.service.kind == ServiceKind::Git {
-        let message = format!(
-            "{} is of kind \"git\", which has only fetches and pushes",
-            repo.service.name
-        );
-        return Err(Mistake::at(table.span(), message));
-    }
-    Ok(())
-}
-
-fn repo_budget(repo: &RepoRule, unit: &'static str, key: &str, limit: u32) -> Budget {
-    budget(unit, &repo.key(), &format!("{}.{key}", repo.place), limit)
 }
 
 /// The ledger stores the name, so `unit` and `scope` are part of its format.

@@ -9,8 +9,7 @@ use std::{
 
 use toml::Spanned;
 
-use super::Mistake;
-use crate::effect::quoted;
+use crate::{effect::quoted, grant::Mistake};
 
 pub type Text = Spanned<String>;
 

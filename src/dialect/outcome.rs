@@ -1,0 +1,221 @@
+//! What became of a write: what its answer proves, and how to find what it made.
+
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Answer, Asked, Dialect, Lookup, Query, git, http::by_status};
+use crate::effect::{Act, Digest, Effect, Refusal, RepoName};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Proof {
+    Applied(Made),
+    NotApplied,
+    /// Not applied, unless a look-up finds it: git rejects a stale push and a repeated one alike.
+    Rejected,
+    Nothing,
+}
+
+/// What a write made on the forge.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Made {
+    /// A pull request's or an issue's number, or else the id that the REST API knows it by.
+    pub number: Option<u64>,
+    /// Its other id: a GraphQL node's, or a GitLab discussion's.
+    pub node: Option<String>,
+    pub url: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sought<'a> {
+    pub effect: &'a Effect,
+    pub marker: &'a str,
+    pub author: Option<&'a str>,
+}
+
+/// How one request's route answers. The same effect can be asked for over several routes.
+pub trait Voice: Send + Sync {
+    /// Requests for one effect can share a stored answer only if their forms are equal.
+    fn form(&self) -> Option<Digest>;
+
+    fn proof(&self, answer: &Answer) -> Proof;
+
+    /// The upstream's whole answer, as the client should get it.
+    fn present(&self, answer: Answer, _applied: bool) -> Answer {
+        answer
+    }
+
+    /// Rebuilds the answer to a write that is known to be applied.
+    fn recall<'a>(&'a self, forge: &'a dyn Lookup, made: &'a Made) -> Asked<'a, Option<Answer>>;
+}
+
+/// Where a forge's REST API shows what acts have made. Paths are below the API's root.
+pub trait Objects: Sync {
+    /// The list that would hold what `act` made, newest first where there is a choice.
+    /// Lists show a write at once; search lags behind.
+    fn list(&self, repo: &RepoName, act: &Act) -> Option<String>;
+
+    /// The parameters for one page of a list, or `None` past the last page that there can be.
+    fn page(&self, _act: &Act, page: u32) -> Option<String> {
+        Some(format!("per_page=100&page={page}"))
+    }
+
+    /// The object that `act` made or changed.
+    fn object(&self, repo: &RepoName, act: &Act, made: &Made) -> Option<String>;
+
+    /// Reads an entry of that list, or the answer to the act.
+    fn made(&self, act: &Act, object: &Value) -> Made {
+        let key = if act.is_remark() { "id" } else { "number" };
+        let text = |key: &str| object[key].as_str().map(str::to_owned);
+        Made {
+            number: object[key].as_u64(),
+            node: text("node_id"),
+            url: text("html_url"),
+        }
+    }
+
+    /// An entry's text, and its author's id.
+    fn written<'v>(&self, object: &'v Value) -> (&'v Value, &'v Value) {
+        (&object["body"], &object["user"]["id"])
+    }
+
+    /// The id of the account that writes appear under, for telling ours from copies.
+    fn author<'a>(&self, forge: &'a dyn Lookup) -> Asked<'a, Option<String>> {
+        Box::pin(async move {
+            let answer = forge
+                .read(Query::get(forge.service(), "/user").stable())
+                .await?;
+            // Some tokens may not ask who they are; the marker then stands alone.
+            let user: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+            Ok(user["id"].as_i64().map(|id| id.to_string()))
+        })
+    }
+}
+
+/// The voice of git's own routes, a forge's REST API, and plain HTTP.
+pub struct Usual {
+    pub dialect: &'static dyn Dialect,
+    pub effect: std::sync::Arc<Effect>,
+}
+
+impl Voice for Usual {
+    fn form(&self) -> Option<Digest> {
+        None
+    }
+
+    fn proof(&self, answer: &Answer) -> Proof {
+        match (&*self.effect, self.dialect.objects()) {
+            (Effect::Push { .. }, _) => git::proof(answer),
+            // A form that worked often answers by sending the client on to its result.
+            (Effect::Http { .. }, _) if (301..=303).contains(&answer.status.as_u16()) => {
+                Proof::Applied(Made::default())
+            }
+            (Effect::Act { act, .. }, Some(objects)) if act.creates() => {
+                let made = || {
+                    objects.made(
+                        act,
+                        &serde_json::from_slice(&answer.body).unwrap_or_default(),
+                    )
+                };
+                match by_status(answer.status, made) {
+                    // A success that does not name what it made, such as a login page.
+                    Proof::Applied(Made { number: None, .. }) => Proof::Nothing,
+                    proof => proof,
+                }
+            }
+            _ => by_status(answer.status, Made::default),
+        }
+    }
+
+    fn recall<'a>(&'a self, forge: &'a dyn Lookup, made: &'a Made) -> Asked<'a, Option<Answer>> {
+        Box::pin(async move {
+            let Some(path) = object_path(self.dialect, &self.effect, made) else {
+                return Ok(None);
+            };
+            let status = if self.effect.act().is_some_and(Act::creates) {
+                StatusCode::CREATED
+            } else {
+                StatusCode::OK
+            };
+            Ok(forge
+                .json(&path)
+                .await?
+                .map(|object| Answer::json(status, &object)))
+        })
+    }
+}
+
+/// Looks for what a write made. Finding nothing proves nothing.
+pub async fn find(
+    dialect: &dyn Dialect,
+    forge: &dyn Lookup,
+    sought: Sought<'_>,
+) -> Result<Option<Made>, Refusal> {
+    match (sought.effect, dialect.objects()) {
+        (Effect::Push { repo, updates }, _) => Ok(git::has_landed(forge, repo, updates)
+            .await?
+            .then(Made::default)),
+        (Effect::Act { repo, act }, Some(objects)) if act.creates() => {
+            find_listed(objects, forge, sought, repo, act).await
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Whether what a write made is still there, so that the same request again is a retry.
+pub async fn stands(
+    dialect: &dyn Dialect,
+    forge: &dyn Lookup,
+    effect: &Effect,
+    made: &Made,
+) -> Result<bool, Refusal> {
+    let Some(path) = object_path(dialect, effect, made) else {
+        return Ok(true);
+    };
+    let ends_when_closed = matches!(effect.act(), Some(Act::PullRequest { .. }));
+    let is_closed = |object: &Value| matches!(object["state"].as_str(), Some("closed" | "merged"));
+    Ok(forge
+        .json(&path)
+        .await?
+        .is_some_and(|object| !(ends_when_closed && is_closed(&object))))
+}
+
+fn object_path(dialect: &dyn Dialect, effect: &Effect, made: &Made) -> Option<String> {
+    dialect
+        .objects()?
+        .object(effect.repo()?, effect.act()?, made)
+}
+
+async fn find_listed(
+    objects: &dyn Objects,
+    forge: &dyn Lookup,
+    sought: Sought<'_>,
+    repo: &RepoName,
+    act: &Act,
+) -> Result<Option<Made>, Refusal> {
+    let Some(list) = objects.list(repo, act) else {
+        return Ok(None);
+    };
+    let is_ours = |object: &&Value| {
+        let (text, author) = objects.written(object);
+        text.as_str()
+            .is_some_and(|text| text.contains(sought.marker))
+            && sought
+                .author
+                .is_none_or(|ours| author.as_i64() == ours.parse().ok())
+    };
+    let joint = if list.contains('?') { '&' } else { '?' };
+    let mut last = Vec::new();
+    for page in (1..).map_while(|page| objects.page(act, page)) {
+        // A server may cap the size of a page, or ignore paging.
+        match forge.json(&format!("{list}{joint}{page}")).await? {
+            Some(Value::Array(entries)) if !entries.is_empty() && entries != last => last = entries,
+            _ => break,
+        }
+        if let Some(object) = last.iter().find(is_ours) {
+            return Ok(Some(objects.made(act, object)));
+        }
+    }
+    Ok(None)
+}
