@@ -7,6 +7,7 @@ mod fields;
 mod forge;
 pub mod git;
 mod gitea;
+mod github;
 mod http;
 mod json;
 mod lookup;
@@ -53,7 +54,8 @@ pub struct Incoming<'a> {
 pub fn of(kind: ServiceKind) -> &'static dyn Dialect {
     match kind {
         ServiceKind::Gitea => &gitea::Gitea,
-        ServiceKind::Git | ServiceKind::GitHub | ServiceKind::GitLab => &git::PlainGit,
+        ServiceKind::GitHub => &github::GitHub,
+        ServiceKind::Git | ServiceKind::GitLab => &git::PlainGit,
         ServiceKind::Http => &http::PlainHttp,
     }
 }

@@ -79,6 +79,17 @@ pub fn has(program: &str) -> bool {
     found
 }
 
+/// A file of a package that `tests/run` installs. If it is not there, says that the test is skipped.
+#[allow(dead_code, reason = "only the GitHub tests read published files")]
+pub fn published(file: &str) -> Option<std::path::PathBuf> {
+    let path = std::env::var_os("TEST_PACKAGES").map(|all| std::path::Path::new(&all).join(file));
+    let path = path.filter(|path| path.exists());
+    if path.is_none() {
+        skip(file);
+    }
+    path
+}
+
 fn skip(missing: &str) {
     let thread = std::thread::current();
     let line = format!("SKIPPED {}: needs {missing}\n", thread.name().unwrap());
