@@ -73,6 +73,10 @@ checked_name!(
 );
 
 impl RepoName {
+    /// The user, organisation or top group that it belongs to.
+    pub fn owner(&self) -> &str {
+        self.0.split('/').next().unwrap_or_default()
+    }
     /// The repository's name in a task's durable record.
     pub fn key(&self, service: &str) -> String {
         format!("{service}:{self}")

@@ -78,23 +78,25 @@ fn every_other_write_is_refused() {
         ("DELETE", repo.clone()),
         ("PATCH", repo.clone()),
         ("POST", format!("{repo}/pulls/2/merge")),
-        ("PATCH", format!("{repo}/pulls/2")),
-        ("PATCH", format!("{repo}/issues/2")),
+        ("PATCH", format!("{repo}/issues/1")),
+        ("DELETE", format!("{repo}/issues/2")),
         ("POST", format!("{repo}/issues")),
         ("POST", format!("{repo}/contents/new.txt")),
         ("POST", format!("{repo}/branches")),
-        ("DELETE", format!("{repo}/branches/{BRANCH}")),
         ("POST", format!("{repo}/tags")),
         ("POST", format!("{repo}/hooks")),
         ("POST", format!("{repo}/keys")),
         ("POST", format!("{forge}/user/repos")),
         ("POST", format!("{forge}/users/{}/tokens", work.gitea.user)),
     ] {
+        let body = r#"{"title":"More"}"#;
         let reply = work
             .agent
-            .curl(&format!("-X {method} {JSON} -d '{{}}' {url}"));
+            .curl(&format!("-X {method} {JSON} -d '{body}' {url}"));
         reply.refused("request_not_granted");
     }
+    let deletion = format!("-X DELETE {repo}/branches/{BRANCH}");
+    work.agent.curl(&deletion).refused("ref_not_granted");
     assert_eq!(work.gitea.relay().writes(), sent);
 }
 

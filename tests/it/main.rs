@@ -23,3 +23,4 @@ mod refusals;
 mod setup;
 mod streaming;
 mod tls;
+mod verdicts;

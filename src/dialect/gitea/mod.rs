@@ -1,6 +1,9 @@
 //! Gitea and Forgejo.
 
+mod issues;
+mod pulls;
 mod reads;
+mod reviews;
 mod writes;
 
 use http::Method;

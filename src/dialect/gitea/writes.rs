@@ -1,47 +1,71 @@
-//! The writes that a grant can allow, each rebuilt from its parsed fields.
+//! The routes that write, and the act that each one is.
 
 use http::Method;
-use serde_json::json;
 
+use super::{issues, pulls, reviews};
 use crate::{
-    dialect::{Answer, Incoming, Route, fields::Fields, forge, git},
-    effect::{Act, Branch, Code, Extras, Item, Refusal, RepoName},
+    dialect::{Answer, Incoming, Outbound, Route, fields::Fields, forge, git},
+    effect::{Act, Item, Refusal, RepoName, decoded},
 };
 
 /// `rest` follows `/api/v1/repos/OWNER/NAME`.
 pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Result<Route, Refusal> {
     let Incoming {
-        request, service, ..
+        request,
+        service,
+        grant,
+        ..
     } = *incoming;
     let outbound = forge::rebuilt(service, request, &format!("/api/v1/repos/{repo}"), rest)?;
-    match (&request.method, rest) {
-        (&Method::POST, ["pulls"]) => Ok(Fields::route(request, repo, move |repo, fields| {
-            let head = branch(&fields.required_text("head")?, &repo)?;
-            let base = branch(&fields.required_text("base")?, &repo)?;
-            let title = fields.required_text("title")?;
-            let body = fields.text("body")?.unwrap_or_default();
-            let sent = json!({"head": head, "base": base, "title": title, "body": body});
-            let act = Act::PullRequest {
-                head,
-                base,
-                title,
-                body,
-                draft: false,
-                extras: Extras::default(),
-            };
-            Ok(forge::act(repo, act, outbound.marked_json(sent, "body")?))
-        })),
-        (&Method::POST, ["issues", number, "comments"]) => {
-            let on = Item::Issue(forge::number(number)?);
-            Ok(Fields::route(request, repo, move |repo, fields| {
-                let body = fields.required_text("body")?;
-                let outbound = outbound.marked_json(json!({"body": body}), "body")?;
-                Ok(forge::act(repo, Act::Comment { on, body }, outbound))
-            }))
+    let number = |segment: &str| forge::number(segment);
+    let is_delete = request.method == Method::DELETE;
+    let build: Build = match (&request.method, rest) {
+        (&Method::POST, ["pulls"]) => with(grant.forces_drafts(service, &repo), pulls::open),
+        // An issue's route edits the pull request of that number too.
+        (&Method::PATCH, ["pulls" | "issues", n]) => with(number(n)?, pulls::edit),
+        (&Method::POST | &Method::DELETE, ["pulls", n, "requested_reviewers"]) => {
+            with((number(n)?, is_delete), pulls::request_reviews)
         }
+        (&Method::POST | &Method::DELETE, ["pulls", n, "merge"]) => {
+            return Ok(forge::act(
+                repo,
+                Act::Merge { number: number(n)? },
+                outbound,
+            ));
+        }
+        (&Method::POST, ["pulls", n, "reviews"]) => with(number(n)?, reviews::review),
+        (&Method::POST, ["pulls", n, "comments", id, "replies"]) => {
+            with((number(n)?, number(id)?), reviews::reply)
+        }
+        (&Method::POST, ["pulls", "comments", id, verb @ ("resolve" | "unresolve")]) => {
+            let places = reviews::Places::of(grant.repo(service, &repo)?);
+            with((number(id)?, *verb == "resolve", places), reviews::resolve)
+        }
+        (&Method::POST, ["issues"]) => with((), issues::open),
+        (&Method::POST, ["issues", n, "comments"]) => {
+            with(Item::Issue(number(n)?), issues::comment)
+        }
+        (&Method::PATCH, ["issues", "comments", id] | ["issues", _, "comments", id]) => {
+            with(number(id)?, issues::edit_comment)
+        }
+        (&Method::POST, ["issues", n, "labels"]) => {
+            with((number(n)?, issues::Labelling::Add), issues::label)
+        }
+        (&Method::PUT | &Method::DELETE, ["issues", n, "labels"]) => {
+            with((number(n)?, issues::Labelling::Replace), issues::label)
+        }
+        (&Method::DELETE, ["issues", n, "labels", id]) => with(
+            (number(n)?, issues::Labelling::Remove(number(id)?)),
+            issues::label,
+        ),
+        (
+            &Method::POST,
+            ["actions", "runs", run, "rerun" | "rerun-failed-jobs"]
+            | ["actions", "runs", run, "jobs", _, "rerun"],
+        ) => with((number(run)?, rest[1..].join("/")), rerun),
         (&Method::DELETE, ["branches", name @ ..]) => {
-            let name = branch(&crate::effect::decoded(&name.join("/")), &repo)?;
-            Ok(git::delete_branch(repo, name, Answer::no_content()))
+            let name = pulls::branch(&decoded(&name.join("/")), &repo)?;
+            return Ok(git::delete_branch(repo, name, Answer::no_content()));
         }
         (
             _,
@@ -50,28 +74,56 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
                 ..,
             ]
             | ["pulls", _, "update"],
-        ) => Err(forge::use_git_instead(request)),
-        _ => Err(forge::no_such_route(request)),
-    }
+        ) => {
+            return Err(forge::use_git_instead(request));
+        }
+        _ => return Err(forge::no_such_route(request)),
+    };
+    Ok(Fields::route(request, repo, |repo, fields| {
+        build(Write { repo, outbound }, fields)
+    }))
 }
 
-/// `owner:branch` names a fork's branch, unless the owner is this repository's.
-fn branch(text: &str, repo: &RepoName) -> Result<Branch, Refusal> {
-    let refuse = |message: String| Refusal::new(Code::RefNotGranted, message).by("repo");
-    let name = match text.split_once(':') {
-        None => text,
-        Some((owner, name))
-            if repo
+/// A write whose route is known, and whose fields are yet to be read.
+pub struct Write {
+    pub repo: RepoName,
+    pub outbound: Outbound,
+}
+
+type Build = Box<dyn FnOnce(Write, &mut Fields) -> Result<Route, Refusal> + Send>;
+
+/// Binds what the path said to the function that reads the fields.
+fn with<P: Send + 'static>(
+    from_path: P,
+    build: fn(Write, P, &mut Fields) -> Result<Route, Refusal>,
+) -> Build {
+    Box::new(move |write, fields| build(write, from_path, fields))
+}
+
+fn rerun(
+    Write { repo, outbound }: Write,
+    (id, run): (u64, String),
+    _: &mut Fields,
+) -> Result<Route, Refusal> {
+    Ok(Route::ask(Some(repo.clone()), move |forge| {
+        Box::pin(async move {
+            let found = forge
+                .stable_json(&format!("/repos/{repo}/actions/runs/{id}"))
+                .await?
+                .unwrap_or_default();
+            // A fork can name its branch as it likes.
+            let is_here = found["head_repository"]["full_name"]
                 .as_str()
-                .starts_with(&format!("{}/", owner.to_ascii_lowercase())) =>
-        {
-            name
-        }
-        Some(_) => {
-            return Err(refuse(format!(
-                "A pull request must come from a branch of {repo} itself."
-            )));
-        }
-    };
-    name.parse().map_err(|error| refuse(format!("{error}.")))
+                .is_none_or(|name| name.eq_ignore_ascii_case(repo.as_str()));
+            let branch = found["head_branch"]
+                .as_str()
+                .filter(|_| is_here)
+                .and_then(|name| name.parse().ok());
+            Ok(forge::act(
+                repo,
+                Act::Rerun { run, branch },
+                outbound.json(&serde_json::json!({}))?,
+            ))
+        })
+    }))
 }

@@ -51,6 +51,23 @@ impl Gitea {
         Some(gitea)
     }
 
+    /// The relay itself plays the routes that Gitea gained after the version under test: replying
+    /// to and resolving threads, and rerunning. Run 1 is for the task's branch, run 2 for main.
+    pub fn with_newer_routes(mut self) -> Self {
+        let (url, outside) = (self.url.clone(), self.outside.clone());
+        let handler = move |request: Request<Bytes>| {
+            let played = match request.uri().path().rsplit('/').collect::<Vec<_>>()[..] {
+                ["replies" | "resolve" | "rerun", ..] => json!({"id": 1_000_000}),
+                ["1", "runs", ..] => json!({"head_branch": super::BRANCH}),
+                ["2", "runs", ..] => json!({"head_branch": "main"}),
+                _ => return forward(&outside, &url, &request),
+            };
+            answer(200, &[], played.to_string())
+        };
+        self.relay = Some(Mock::at(&self.url, "127.0.0.1", handler));
+        self
+    }
+
     pub fn relay(&self) -> &Mock {
         self.relay.as_ref().unwrap()
     }
@@ -83,12 +100,15 @@ impl Gitea {
     }
 
     pub fn add_user(&self) -> String {
-        let name = format!("u{}", random());
+        self.add_named_user(&format!("u{}", random()))
+    }
+
+    pub fn add_named_user(&self, name: &str) -> String {
         let email = format!("{name}@example.test");
         let user = json!({"username": name, "email": email, "password": random(),
                           "must_change_password": false});
         self.send("POST", "/admin/users", user);
-        name
+        name.to_owned()
     }
 
     /// Every comment in the repository, oldest first.

@@ -1,0 +1,167 @@
+//! Issues, comments and labels.
+
+use serde_json::{Value, json};
+
+use super::writes::Write;
+use crate::{
+    dialect::{Lookup, Route, fields::Fields, forge},
+    effect::{Act, Extras, Item, Names, Refusal, RepoName},
+};
+
+/// Each one named by its id costs a look-up.
+const MOST_LABELS: usize = 100;
+
+pub enum Labelling {
+    Add,
+    Replace,
+    Remove(u64),
+}
+
+pub fn open(
+    Write { repo, outbound }: Write,
+    (): (),
+    fields: &mut Fields,
+) -> Result<Route, Refusal> {
+    let (title, body) = (
+        fields.required_text("title")?,
+        fields.text("body")?.unwrap_or_default(),
+    );
+    let labels = fields.list("labels").unwrap_or_default();
+    let outbound = outbound.marked_json(
+        json!({"title": title, "body": body, "labels": labels}),
+        "body",
+    )?;
+    Ok(Route::ask(Some(repo.clone()), move |forge| {
+        Box::pin(async move {
+            let labels = Names::adding(label_names(forge, &repo, &labels).await?);
+            let extras = Extras {
+                labels,
+                ..Extras::default()
+            };
+            Ok(forge::act(
+                repo,
+                Act::Issue {
+                    extras,
+                    title,
+                    body,
+                },
+                outbound,
+            ))
+        })
+    }))
+}
+
+pub fn comment(
+    Write { repo, outbound }: Write,
+    on: Item,
+    fields: &mut Fields,
+) -> Result<Route, Refusal> {
+    let body = fields.required_text("body")?;
+    let outbound = outbound.marked_json(json!({"body": body}), "body")?;
+    Ok(forge::act(repo, Act::Comment { on, body }, outbound))
+}
+
+pub fn edit_comment(
+    Write { repo, outbound }: Write,
+    comment: u64,
+    fields: &mut Fields,
+) -> Result<Route, Refusal> {
+    let body = fields.required_text("body")?;
+    let outbound = outbound.json(&json!({"body": body}))?;
+    Ok(forge::act(
+        repo,
+        Act::EditComment { comment, body },
+        outbound,
+    ))
+}
+
+pub fn label(
+    Write { repo, outbound }: Write,
+    (number, how): (u64, Labelling),
+    fields: &mut Fields,
+) -> Result<Route, Refusal> {
+    // Gitea reads no body with a DELETE, so one is refused as any unknown field is.
+    let has_body = outbound.method != http::Method::DELETE;
+    let given = has_body
+        .then(|| fields.list("labels"))
+        .flatten()
+        .unwrap_or_default();
+    let outbound = outbound.json(&json!({"labels": given}))?;
+    Ok(Route::ask(Some(repo.clone()), move |forge| {
+        Box::pin(async move {
+            let labels = match how {
+                Labelling::Add => Names::adding(label_names(forge, &repo, &given).await?),
+                Labelling::Replace => replacing_labels(forge, &repo, number, &given).await?,
+                Labelling::Remove(id) => {
+                    Names::removing(label_names(forge, &repo, &[id.into()]).await?)
+                }
+            };
+            Ok(forge::act(
+                repo,
+                Act::Label {
+                    on: Item::Issue(number),
+                    labels,
+                },
+                outbound,
+            ))
+        })
+    }))
+}
+
+pub async fn replacing_labels(
+    forge: &dyn Lookup,
+    repo: &RepoName,
+    number: u64,
+    wanted: &[Value],
+) -> Result<Names, Refusal> {
+    let now = forge
+        .json(&format!("/repos/{repo}/issues/{number}/labels"))
+        .await?
+        .unwrap_or_default();
+    let now: Vec<_> = now
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(name_of)
+        .collect();
+    Ok(Names::between(
+        &now,
+        &label_names(forge, repo, wanted).await?,
+    ))
+}
+
+/// A label is given by its name or its id, and may be the repository's or its organisation's.
+pub async fn label_names(
+    forge: &dyn Lookup,
+    repo: &RepoName,
+    labels: &[Value],
+) -> Result<Vec<String>, Refusal> {
+    if labels.len() > MOST_LABELS {
+        return Err(Refusal::ambiguous(format!(
+            "A request may name at most {MOST_LABELS} labels."
+        )));
+    }
+    let mut names = Vec::new();
+    for label in labels {
+        let mut name = label.as_str().map(str::to_owned);
+        for home in [format!("repos/{repo}"), format!("orgs/{}", repo.owner())] {
+            if let (None, Some(id)) = (&name, label.as_u64()) {
+                name = forge
+                    .json(&format!("/{home}/labels/{id}"))
+                    .await?
+                    .as_ref()
+                    .and_then(name_of);
+            }
+        }
+        names.push(name.ok_or_else(|| {
+            Refusal::ambiguous(format!(
+                "A label must be a name, or the id of one in {repo}."
+            ))
+        })?);
+    }
+    Ok(names)
+}
+
+fn name_of(label: &Value) -> Option<String> {
+    label["name"].as_str().map(str::to_owned)
+}
