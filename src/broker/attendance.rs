@@ -81,18 +81,24 @@ impl Drop for Attended {
     fn drop(&mut self) {
         let Some(work) = self.work.take() else { return };
         let (broker, attendance) = (self.broker.clone(), self.attendance.clone());
-        let note_absence = move || {
+        let note_absence = move |noted: Option<EffectId>| {
             let mut state = attendance.0.lock();
             state.left = true;
-            let effect = state.effect.clone();
-            effect.map(|effect| broker.ledger.note_delivery(effect, false))
+            if let Some(effect) = state
+                .effect
+                .clone()
+                .filter(|effect| Some(effect) != noted.as_ref())
+            {
+                broker.ledger.note_delivery(effect, false);
+            }
+            state.effect.clone()
         };
         // At once, so that it is in the ledger's queue before the client's retry can be; and again
-        // at the end, since admission may turn out to be for an earlier effect than this one.
-        if note_absence().is_some() {
+        // at the end if admission turns out to be for an earlier effect than this one.
+        if let Some(noted) = note_absence(None) {
             self.broker.unattended.spawn(async move {
                 work.await;
-                note_absence();
+                note_absence(Some(noted));
             });
         }
     }

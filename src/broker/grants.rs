@@ -10,7 +10,7 @@ use crate::{
     effect::{Refusal, Revision, TaskName},
     evidence::{Entry, Verdict},
     grant::{Base, Grant, GrantSource, Mistake, RepoRule},
-    ledger::{GrantId, GrantRecord, Issue, Issued, LedgerError, Standing},
+    ledger::{GrantId, GrantRecord, Issue, Issued, LedgerError},
 };
 
 pub struct NewGrant {
@@ -64,11 +64,8 @@ impl Broker {
                 issued_at: now,
                 default_branches: default_branches.collect(),
             },
-            standing: Standing {
-                task: grant.task.clone(),
-                expires_at,
-                revoked: false,
-            },
+            expires_at,
+            lineage: None,
             tips: tips.clone(),
         };
         let issued = self.ledger.issue(issue).await??;

@@ -113,6 +113,7 @@ impl Exchange<'_> {
             checked_against,
             form: outgoing.voice().form(),
             supersedes: None,
+            undoes: None,
         })
     }
 

@@ -21,6 +21,9 @@ pub struct Limits {
     pub spooled_bytes_per_task: u64,
     pub stored_answer_bytes: usize,
     pub push: PushLimits,
+    /// How long settled records are kept after a task's last grant has ended.
+    #[serde(deserialize_with = "duration")]
+    pub retention: Duration,
     #[serde(deserialize_with = "duration")]
     pub header_timeout: Duration,
     #[serde(deserialize_with = "duration")]
@@ -62,6 +65,7 @@ impl Default for Limits {
             spooled_bytes_per_task: 8 * GIB,
             stored_answer_bytes: 1024 * 1024,
             push: PushLimits::default(),
+            retention: Duration::from_secs(7 * 24 * 3600),
             header_timeout: Duration::from_secs(10),
             dns_timeout: Duration::from_secs(5),
             connect_timeout: Duration::from_secs(10),
@@ -115,6 +119,6 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     parse_duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }

@@ -22,5 +22,5 @@ pub use names::{Branch, RepoName, TaskName, quoted, shell_word};
 pub use origin::Origin;
 pub use refusal::{Code, Refusal};
 pub use revision::Revision;
-pub use service::{Service, ServiceKind};
+pub use service::{IDEMPOTENCY_KEY, ProviderKeys, Service, ServiceKind};
 pub use target::{Target, decoded};

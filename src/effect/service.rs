@@ -1,8 +1,9 @@
 //! An upstream, as far as decisions need to know it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use serde::Deserialize;
+use http::HeaderName;
+use serde::{Deserialize, Deserializer};
 
 use super::{Item, Origin, RepoName, Target, names::BadName};
 
@@ -17,6 +18,29 @@ pub struct Service {
     pub prefix: String,
     /// Only a service that the operator declared has a credential or a private address.
     pub declared: bool,
+    pub idempotency: Option<ProviderKeys>,
+}
+
+/// The provider applies a write only once for each key in `header`, for as long as `retention`.
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProviderKeys {
+    #[serde(default = "usual_header", deserialize_with = "header_name")]
+    pub header: HeaderName,
+    #[serde(deserialize_with = "super::limits::duration")]
+    pub retention: Duration,
+}
+
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
+fn usual_header() -> HeaderName {
+    IDEMPOTENCY_KEY
+}
+
+fn header_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<HeaderName, D::Error> {
+    String::deserialize(deserializer)?
+        .parse()
+        .map_err(serde::de::Error::custom)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -56,6 +80,7 @@ impl Service {
                 .collect(),
             prefix,
             declared: true,
+            idempotency: None,
         }
     }
     /// A host that only a grant or a redirect names.
@@ -67,6 +92,7 @@ impl Service {
             siblings: Vec::new(),
             prefix: String::new(),
             declared: false,
+            idempotency: None,
         }
     }
 

@@ -54,7 +54,7 @@ pub fn decide(
         None => Permit::Read(ReadPermit(scope)),
         Some((budget, retry)) => Permit::Write(WritePermit {
             scope,
-            budget: budget.clone(),
+            budget: Some(budget.clone()),
             retry,
         }),
     })

@@ -12,6 +12,7 @@ mod protected;
 mod push;
 mod route;
 mod rules;
+mod within;
 
 pub use contents::ContentRules;
 pub use decide::decide;
@@ -21,3 +22,4 @@ pub use mistake::Mistake;
 pub use path_pattern::{AddressPattern, BadPattern, PathPattern};
 pub use permit::{Budget, Permit, ReadPermit, Retry, Scope, WritePermit};
 pub use rules::{Base, Grant, HttpRule, PushRule, RepoRule};
+pub use within::{Covering, Excess, within};

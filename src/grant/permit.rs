@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::HttpRule;
-use crate::effect::{Code, Effect, Origin, Refusal, Service};
+use crate::effect::{Code, Effect, Origin, Refusal, Service, TaskName, quoted};
 
 #[derive(Debug)]
 pub enum Permit {
@@ -19,7 +19,8 @@ pub struct ReadPermit(pub(super) Scope);
 #[derive(Debug)]
 pub struct WritePermit {
     pub(super) scope: Scope,
-    pub(super) budget: Budget,
+    /// An operator's undo costs none.
+    pub(super) budget: Option<Budget>,
     pub(super) retry: Retry,
 }
 
@@ -76,8 +77,8 @@ impl WritePermit {
         &self.scope
     }
 
-    pub fn budget(&self) -> &Budget {
-        &self.budget
+    pub fn budget(&self) -> Option<&Budget> {
+        self.budget.as_ref()
     }
 
     pub fn retry(&self) -> Retry {
@@ -120,14 +121,19 @@ impl Scope {
 }
 
 impl Budget {
-    /// `limit` may be below this grant's, if an earlier attempt set it.
-    pub fn exhausted(&self, limit: u32) -> Refusal {
-        let message = format!(
-            "This task has used all of its {}: {limit} of {limit}.",
-            self.unit
-        );
+    /// `limit` is the one in force: an earlier attempt's, or that of the ancestor that ran out.
+    pub fn exhausted(&self, limit: u32, ancestor: Option<&TaskName>) -> Refusal {
+        let unit = self.unit;
+        let message = match ancestor {
+            None => format!("This task has used all of its {unit}: {limit} of {limit}."),
+            Some(name) => format!(
+                "This task draws on {}, which has used all of its {unit}: {limit} of {limit}.",
+                quoted(name.as_str())
+            ),
+        };
         Refusal::new(Code::BudgetExhausted, message)
             .by(&*self.place)
             .next("Report what is done and what is left. A new attempt does not refill a budget.")
+            .next("The operator can raise it: effectgate task raise")
     }
 }

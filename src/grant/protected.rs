@@ -63,6 +63,12 @@ pub fn protected_name(path: &[u8]) -> Option<&'static str> {
     at_root.or_else(|| ANYWHERE.iter().copied().find(is_last))
 }
 
+/// Every segment that can open a protected path.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    let last = |path: &&'static str| path.rsplit('/').next();
+    AT_ROOT.iter().chain(ANYWHERE).filter_map(last)
+}
+
 /// The name as the file systems of macOS and Windows compare it.
 fn fold(segment: &str) -> String {
     let ignored = |c: &char| {

@@ -4,6 +4,7 @@ use std::{fmt, str::FromStr};
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use super::within::all_instances;
 use crate::effect::{Target, decoded, quoted};
 
 #[derive(Debug)]
@@ -32,11 +33,47 @@ impl Route {
 
     /// `path` is that of a [`Target`].
     pub fn matches(&self, method: &str, path: &str) -> bool {
-        let method_fits = self
-            .method
+        self.matches_method(method) && self.matches_path(path)
+    }
+
+    pub fn is_within(&self, wider: &Self) -> bool {
+        let method_fits = wider.method.is_none()
+            || self
+                .method
+                .as_ref()
+                .is_some_and(|own| wider.matches_method(own));
+        let fits = |path: &str| wider.matches_path(path);
+        // A final `**` matches an empty segment too, which `*` does not.
+        let bare = self
+            .path
+            .strip_suffix("**")
+            .filter(|start| !start.contains("**"));
+        let paths_fit = || {
+            all_instances(&self.path, &wider.path, fits)
+                && bare.is_none_or(|start| all_instances(start, &wider.path, fits))
+        };
+        method_fits && (self.path == wider.path || paths_fit())
+    }
+
+    /// False only if no request can match both.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        let shares = |a: &Self, b: &Self| {
+            a.method
+                .as_ref()
+                .is_none_or(|method| b.matches_method(method))
+        };
+        let pairs = self.segments.iter().zip(&other.segments);
+        let mut aligned = pairs
+            .take_while(|pair| !matches!(pair, (Segment::AnyDepth, _) | (_, Segment::AnyDepth)));
+        let diverges = aligned
+            .any(|pair| matches!(pair, (Segment::Literal(a), Segment::Literal(b)) if a != b));
+        (shares(self, other) || shares(other, self)) && !diverges
+    }
+
+    fn matches_method(&self, method: &str) -> bool {
+        self.method
             .as_deref()
-            .is_none_or(|granted| granted == method || (granted == "GET" && method == "HEAD"));
-        method_fits && self.matches_path(path)
+            .is_none_or(|granted| granted == method || (granted == "GET" && method == "HEAD"))
     }
 
     /// Orders two routes that match one request: the greater one says more of it literally.

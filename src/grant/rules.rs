@@ -10,6 +10,7 @@ use crate::effect::{
 #[derive(Debug)]
 pub struct Grant {
     pub task: TaskName,
+    pub parent: Option<TaskName>,
     pub ttl: Duration,
     pub attempts: Budget,
     pub repos: Vec<RepoRule>,
@@ -27,6 +28,8 @@ pub struct RepoRule {
     pub name: RepoName,
     /// As the forge named it when the grant was issued.
     pub default_branch: Option<Branch>,
+    /// The issue or pull request that this task was started from.
+    pub origin: Option<Item>,
     pub push: Option<PushRule>,
     pub pull_request: Option<PullRequestRule>,
     pub comment: Option<CommentRule>,

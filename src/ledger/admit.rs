@@ -5,10 +5,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    Result,
+    Result, budgets,
     model::{
         Claim, EffectId, EffectRecord, GrantId, Hold, Listed, Open, Standing, State, TaskRecord,
-        Unanswered,
+        Unanswered, Unresolved,
     },
     records::Records,
 };
@@ -33,6 +33,7 @@ pub struct Intent {
     pub checked_against: Option<BranchState>,
     /// An earlier, identical effect whose result has since been closed or deleted.
     pub supersedes: Option<EffectId>,
+    pub undoes: Option<EffectId>,
 }
 
 #[derive(Debug)]
@@ -53,12 +54,18 @@ pub enum Admission {
 pub struct Reservation {
     id: EffectId,
     author: Option<String>,
+    resend_until: Option<Timestamp>,
     permit: Arc<WritePermit>,
 }
 
 impl Reservation {
     pub fn id(&self) -> &EffectId {
         &self.id
+    }
+
+    /// Whether sending it once more can't apply it twice.
+    pub fn may_resend(&self, now: Timestamp) -> bool {
+        self.resend_until.is_some_and(|until| now < until)
     }
 
     pub fn author(&self) -> Option<&str> {
@@ -71,12 +78,11 @@ impl Reservation {
 }
 
 pub fn admit(records: &mut Records<'_>, intent: Intent, now: Timestamp) -> Result<Admission> {
-    let standing: Standing = records.require(&intent.grant)?;
-    if let Err(refusal) = Standing::check(standing.expires_at, standing.revoked, now) {
+    let mut task: TaskRecord = records.require(&intent.task)?;
+    if let Err(refusal) = check_authority(records, &task, &intent, now)? {
         return Ok(Admission::Refused(refusal));
     }
-    let mut task: TaskRecord = records.require(&intent.task)?;
-    let record = intent.record(&mut task, now);
+    let mut record = intent.record(&mut task, now);
     if let Some(earlier) = earlier_attempt(records, &record, intent.supersedes.as_ref())? {
         return join(records, intent, &record, earlier);
     }
@@ -89,14 +95,18 @@ pub fn admit(records: &mut Records<'_>, intent: Intent, now: Timestamp) -> Resul
         let holder: EffectRecord = records.require(&id)?;
         return Ok(match holder.state {
             State::Dispatched => Admission::Wait(holder.into()),
-            _ if holder.fingerprint == record.fingerprint => resend(records, intent, holder)?,
+            _ if holder.fingerprint == record.fingerprint => resend(records, intent, holder, now)?,
             _ => Admission::Held(holder.into()),
         });
     }
-    if let Err(refusal) =
-        check_branch(&mut task, &record, &intent).and_then(|()| task.spend(intent.permit.budget()))
-    {
+    if let Err(refusal) = check_branch(&mut task, &record, &intent) {
         return Ok(Admission::Refused(refusal));
+    }
+    if let Some(budget) = intent.permit.budget() {
+        match budgets::spend(records, &intent.task, &mut task, budget)? {
+            Ok(charges) => record.charges = charges,
+            Err(refusal) => return Ok(Admission::Refused(refusal)),
+        }
     }
     let id = &record.id;
     for claim in record.claims() {
@@ -111,6 +121,30 @@ pub fn admit(records: &mut Records<'_>, intent: Intent, now: Timestamp) -> Resul
         &Listed(id.clone()),
     )?;
     reserve(records, intent, record)
+}
+
+/// A write needs the task's latest grant, still in force. An operator's undo needs only that its
+/// effect has not been undone already.
+fn check_authority(
+    records: &Records<'_>,
+    task: &TaskRecord,
+    intent: &Intent,
+    now: Timestamp,
+) -> Result<std::result::Result<(), Refusal>> {
+    if let Some(id) = &intent.undoes {
+        let state = records.require::<EffectRecord>(id)?.state;
+        let refuse =
+            || Refusal::not_granted(format!("{id} is {state}, so there is nothing to undo."));
+        return Ok((state == State::Committed).then_some(()).ok_or_else(refuse));
+    }
+    let standing: Standing = records.require(&intent.grant)?;
+    Ok(Standing::check(standing.expires_at, standing.revoked, now).and_then(|()| {
+        if task.latest.as_ref() == Some(&intent.grant) {
+            return Ok(());
+        }
+        let message = "A newer attempt of this task has taken over. This one may still read, but not write.";
+        Err(Refusal::new(Code::GrantRevoked, message).by("attempts").next("Stop, and leave the work to the newer attempt."))
+    }))
 }
 
 /// The effect that this request is a retry of.
@@ -136,6 +170,7 @@ fn earlier_attempt(
         new.effect.act().is_some_and(Act::is_remark)
             && (new.key, new.retry, earlier.state) == (None, Retry::Replayed, State::Committed)
             && earlier.pushes != new.pushes
+            && !earlier.client_left
     };
     Ok(earlier.filter(|earlier| !is_news(earlier)))
 }
@@ -162,9 +197,20 @@ fn join(
             Admission::Refused(earlier.in_flight())
         }
         State::Dispatched => Admission::Wait(earlier.into()),
-        State::Unknown | State::Failed => resend(records, intent, earlier)?,
+        // Only an unknown effect gets here: the other two have given up their claims.
+        State::Unknown | State::Failed | State::Compensated => {
+            resend(records, intent, earlier, new.created_at)?
+        }
         State::Committed => {
-            records.set_unanswered(&earlier, false)?;
+            if earlier.client_left {
+                records.set_unanswered(&earlier, false)?;
+                let told = EffectRecord {
+                    client_left: false,
+                    pushes: new.pushes,
+                    ..earlier.clone()
+                };
+                records.put(&told.id, &told)?;
+            }
             let answer = records.get(&earlier.id)?;
             Admission::Replay(earlier.into(), answer)
         }
@@ -172,11 +218,17 @@ fn join(
 }
 
 /// Sends an unknown effect again, at no cost, where doing it twice is the same as doing it once.
-fn resend(records: &mut Records<'_>, intent: Intent, unknown: EffectRecord) -> Result<Admission> {
-    if !unknown.effect.is_idempotent() {
+fn resend(
+    records: &mut Records<'_>,
+    intent: Intent,
+    unknown: EffectRecord,
+    now: Timestamp,
+) -> Result<Admission> {
+    if unknown.resend_until.is_none_or(|until| until <= now) {
         return Ok(Admission::Held(unknown.into()));
     }
     records.set_unanswered(&unknown, false)?;
+    records.remove::<Unresolved>(&unknown.id);
     let again = EffectRecord {
         state: State::Dispatched,
         resent: true,
@@ -193,6 +245,7 @@ fn reserve(records: &mut Records<'_>, intent: Intent, record: EffectRecord) -> R
     Ok(Admission::Reserved(Reservation {
         id: record.id,
         author: record.author,
+        resend_until: record.resend_until,
         permit: intent.permit,
     }))
 }
@@ -259,7 +312,15 @@ impl Intent {
             note: None,
             author: self.author.clone(),
             form: self.form,
-            budget: self.permit.budget().name.clone(),
+            undoes: self.undoes.clone(),
+            resend_until: match &scope.service().idempotency {
+                _ if effect.is_idempotent() => Some(Timestamp::MAX),
+                // A tenth is left for the request's own journey, and for the provider's clock.
+                keys => keys
+                    .as_ref()
+                    .and_then(|keys| now.checked_add(keys.retention.mul_f32(0.9)).ok()),
+            },
+            charges: Vec::new(),
             retry: self.permit.retry(),
             fingerprint: in_task(self.digest.as_ref()),
             key: self

@@ -1,18 +1,35 @@
 //! The transitions that start and end an attempt.
 
-use super::{GrantId, GrantRecord, Result, Standing, TaskRecord, records::Records};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{
+    GrantId, GrantRecord, Result, Standing, TaskRecord, budgets,
+    model::{Attempt, Due},
+    records::Records,
+};
 use crate::{
-    effect::{Refusal, Revision},
-    grant::{BranchState, Budget, Grant},
+    effect::{Refusal, Revision, TaskName},
+    grant::{BranchState, Budget, Covering, Grant},
 };
 
 pub struct Issue {
     pub id: GrantId,
-    pub grant: std::sync::Arc<Grant>,
+    pub grant: Arc<Grant>,
     pub record: GrantRecord,
-    pub standing: Standing,
+    pub expires_at: Timestamp,
     /// Where each repository's push branch is now, in the grant's order.
     pub tips: Vec<Option<Revision>>,
+    pub lineage: Option<Lineage>,
+}
+
+/// The task whose budgets this one draws on.
+#[derive(Clone)]
+pub struct Lineage {
+    pub parent: TaskName,
+    /// Set if the grant names it as its `parent`, and so was found to be within its grant.
+    pub covering: Option<Covering>,
 }
 
 pub struct Issued {
@@ -30,20 +47,23 @@ pub fn issue(
         id,
         grant,
         record,
-        standing,
+        expires_at,
         tips,
+        lineage,
     } = issue;
     let mut task: TaskRecord = records.get(&grant.task)?.unwrap_or_default();
-    let attempt = match task.spend(&grant.attempts) {
-        Ok(attempt) => attempt,
-        Err(refusal) => return Ok(Err(refusal)),
-    };
     let in_force = grant
         .budgets()
         .map(|budget| (budget.clone(), task.account(budget).limit));
     let capped = in_force
         .filter(|(budget, limit)| *limit < budget.limit)
         .collect();
+    if let Some(lineage) = lineage {
+        join(records, &grant.task, &mut task, lineage)?;
+    }
+    if let Err(refusal) = budgets::spend(records, &grant.task, &mut task, &grant.attempts)? {
+        return Ok(Err(refusal));
+    }
     for (repo, tip) in grant.repos.iter().zip(tips) {
         if let Some(push) = &repo.push {
             let branches = &mut task.repos.entry(repo.key()).or_default().branches;
@@ -54,9 +74,24 @@ pub fn issue(
             );
         }
     }
+    let attempt = task.account(&grant.attempts).spent;
+    task.latest = Some(id.clone());
+    task.ends_at = task.ends_at.max(expires_at);
     records.put(&grant.task, &task)?;
+    records.put(&grant.task, &Due(grant.task.clone()))?;
+    records.put(
+        format!("{}\0{id}", grant.task).as_str(),
+        &Attempt(id.clone()),
+    )?;
     records.put(&id, &record)?;
-    records.put(&id, &standing)?;
+    records.put(
+        &id,
+        &Standing {
+            task: grant.task.clone(),
+            expires_at,
+            revoked: false,
+        },
+    )?;
     Ok(Ok(Issued {
         attempt,
         capped,
@@ -73,4 +108,29 @@ pub fn revoke(records: &mut Records<'_>, id: &GrantId) -> Result<Option<Standing
         records.put(id, standing)?;
     }
     Ok(standing)
+}
+
+/// A task keeps the first lineage that it joins, and never joins its own.
+fn join(
+    records: &Records<'_>,
+    name: &TaskName,
+    task: &mut TaskRecord,
+    lineage: Lineage,
+) -> Result<()> {
+    let mut ancestor = Some(lineage.parent.clone());
+    while let Some(above) = ancestor {
+        if above == *name {
+            return Ok(());
+        }
+        ancestor = records.require::<TaskRecord>(&above)?.parent;
+    }
+    if *task.parent.get_or_insert(lineage.parent.clone()) == lineage.parent {
+        task.within_parent |= lineage.covering.is_some();
+        for (budget, wider) in lineage.covering.unwrap_or_default() {
+            task.budgets
+                .entry(budget)
+                .and_modify(|account| account.draws_on = Some(wider));
+        }
+    }
+    Ok(())
 }

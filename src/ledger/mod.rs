@@ -4,10 +4,12 @@
 //! in order and commits whatever has queued up together, so many writes share one disk sync.
 
 mod admit;
+mod budgets;
 mod grants;
 mod model;
 mod records;
 mod redb_store;
+mod retention;
 mod settle;
 mod store;
 #[cfg(test)]
@@ -19,9 +21,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 pub use admit::{Admission, Intent, Reservation};
-pub use grants::{Issue, Issued};
+pub use grants::{Issue, Issued, Lineage};
 pub use model::{
-    EffectId, EffectRecord, GrantId, GrantRecord, RepoRecord, Standing, State, TaskRecord,
+    EffectId, EffectRecord, GrantId, GrantRecord, Raise, RefusalNote, RepoRecord, Standing, State,
+    TaskRecord,
 };
 pub use redb_store::RedbStore;
 pub use settle::Outcome;
@@ -35,6 +38,8 @@ use records::Records;
 use writer::Writer;
 
 type Result<T> = std::result::Result<T, LedgerError>;
+
+pub const RECENT_REFUSALS: usize = 20;
 
 pub struct Ledger {
     store: Arc<dyn Store>,
@@ -103,6 +108,35 @@ impl Ledger {
             .await
     }
 
+    /// The only way that a task's budget grows. The inner error says what is wrong with the request.
+    pub async fn raise(
+        &self,
+        task: TaskName,
+        budget: String,
+        to: u32,
+        note: String,
+        now: Timestamp,
+    ) -> Result<std::result::Result<Raise, String>> {
+        self.writer
+            .apply(move |records| budgets::raise(records, &task, &budget, to, note, now))
+            .await
+    }
+
+    /// Adds to the task's latest refusals whatever `take` gives when its turn comes.
+    pub fn note_refusals(
+        &self,
+        task: TaskName,
+        take: impl FnOnce() -> Vec<RefusalNote> + Send + 'static,
+    ) {
+        drop(self.writer.apply(move |records| {
+            let new = take();
+            let model::Refused(mut notes) = records.get(&task)?.unwrap_or_default();
+            notes.extend(new);
+            notes.drain(..notes.len().saturating_sub(RECENT_REFUSALS));
+            records.put(&task, &model::Refused(notes))
+        }));
+    }
+
     /// Keeps an answer that was still streaming when its effect was settled.
     pub async fn keep_answer(&self, id: EffectId, answer: Answer) -> Result<()> {
         self.writer
@@ -138,6 +172,45 @@ impl Ledger {
 
     pub async fn answer(&self, id: EffectId) -> Result<Option<Answer>> {
         self.read(move |records| records.get(&id)).await
+    }
+
+    pub async fn refusals(&self, task: TaskName) -> Result<Vec<RefusalNote>> {
+        // Through the queue, so that a refusal that was just given is among them.
+        self.writer
+            .apply(move |records| Ok(records.get::<model::Refused>(&task)?.unwrap_or_default().0))
+            .await
+    }
+
+    /// The task that opened an issue or a pull request.
+    pub async fn maker(
+        &self,
+        repo: &str,
+        is_pull_request: bool,
+        number: u64,
+    ) -> Result<Option<TaskName>> {
+        let key = model::Maker::key(repo, is_pull_request, number);
+        self.read(move |records| Ok(records.get(key.as_str())?.map(|model::Maker(task)| task)))
+            .await
+    }
+
+    /// Every task's forge effects that are unknown or in flight.
+    pub async fn unsettled(&self) -> Result<Vec<EffectRecord>> {
+        self.read(|records| {
+            let unknown = records
+                .scan("")?
+                .into_iter()
+                .map(|model::Unresolved(id)| id);
+            let open = records.scan("")?.into_iter().map(|model::Open(id)| id);
+            let all: Vec<EffectRecord> = unknown
+                .chain(open)
+                .map(|id| records.require(&id))
+                .collect::<Result<_>>()?;
+            Ok(all
+                .into_iter()
+                .filter(|record| record.settled_at.is_none() && record.effect.repo().is_some())
+                .collect())
+        })
+        .await
     }
 
     /// A task's effects, oldest first.

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     dialect::{Answer, Made},
     effect::{Branch, Code, Digest, Effect, Refusal, TaskName},
-    grant::{BranchState, Budget, GrantSource, Own, Retry},
+    grant::{BranchState, GrantSource, Own, Retry},
 };
 
 macro_rules! identifier {
@@ -98,21 +98,52 @@ pub struct GrantRecord {
     pub default_branches: BTreeMap<String, Branch>,
 }
 
-/// What outlives a task's attempts.
+/// What outlives a task's attempts. It is never forgotten, so that no budget refills.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TaskRecord {
+    /// The one grant that may write.
+    pub latest: Option<GrantId>,
+    /// When the last of its grants expires.
+    pub ends_at: Timestamp,
+    /// The task whose budgets this one draws on.
+    pub parent: Option<TaskName>,
+    /// Whether its grants must also be within the parent's.
+    pub within_parent: bool,
     pub budgets: BTreeMap<Arc<str>, Account>,
+    pub raises: Vec<Raise>,
     /// By repository key.
     pub repos: BTreeMap<String, RepoRecord>,
     /// Forge effects whose outcome is unknown, which a look-up may yet settle.
     pub unresolved: Vec<EffectId>,
+    pub expired_effects: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Account {
+    /// With what the task's descendants have spent.
     pub spent: u32,
-    /// The limit when the task first had this budget. No later grant raises it.
+    /// As the task first had it, unless an operator has `raised` it.
     pub limit: u32,
+    pub raised: bool,
+    /// The parent's budget that covers this one, where that has another name.
+    pub draws_on: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Raise {
+    pub budget: Arc<str>,
+    pub from: u32,
+    pub to: u32,
+    /// Who, and why.
+    pub note: String,
+    pub at: Timestamp,
+}
+
+/// One unit of one task's budget.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Charge {
+    pub task: TaskName,
+    pub budget: Arc<str>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -124,24 +155,6 @@ pub struct RepoRecord {
 }
 
 impl TaskRecord {
-    pub(super) fn account(&mut self, budget: &Budget) -> &mut Account {
-        let opened = Account {
-            spent: 0,
-            limit: budget.limit,
-        };
-        self.budgets.entry(budget.name.clone()).or_insert(opened)
-    }
-
-    pub(super) fn spend(&mut self, budget: &Budget) -> std::result::Result<u32, Refusal> {
-        let account = self.account(budget);
-        let limit = account.limit.min(budget.limit);
-        if account.spent >= limit {
-            return Err(budget.exhausted(limit));
-        }
-        account.spent += 1;
-        Ok(account.spent)
-    }
-
     /// The record of the repository that an effect is in.
     pub(super) fn repo_of(&mut self, service: &str, effect: &Effect) -> Option<&mut RepoRecord> {
         Some(self.repos.entry(effect.repo()?.key(service)).or_default())
@@ -156,6 +169,8 @@ pub enum State {
     /// Certainly not applied.
     Failed,
     Unknown,
+    /// Applied, and then undone by another effect.
+    Compensated,
 }
 
 impl fmt::Display for State {
@@ -164,6 +179,7 @@ impl fmt::Display for State {
     }
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EffectRecord {
     pub id: EffectId,
@@ -181,7 +197,11 @@ pub struct EffectRecord {
     pub author: Option<String>,
     /// The form of the route that its stored answer came over.
     pub form: Option<Digest>,
-    pub(super) budget: Arc<str>,
+    /// The effect that this one compensates for.
+    pub undoes: Option<EffectId>,
+    /// Until when sending it again can't apply it twice.
+    pub resend_until: Option<Timestamp>,
+    pub(super) charges: Vec<Charge>,
     pub(super) retry: Retry,
     /// The task, the service and the parsed effect.
     pub(super) fingerprint: Digest,
@@ -192,6 +212,7 @@ pub struct EffectRecord {
     pub(super) pushes: u32,
     /// It was unknown before it was sent again, so a rejection now says nothing of the first time.
     pub(super) resent: bool,
+    /// No client has been told that it was applied.
     pub(super) client_left: bool,
 }
 
@@ -222,6 +243,41 @@ pub struct Open(pub EffectId);
 #[derive(Serialize, Deserialize)]
 pub struct Listed(pub EffectId);
 
+/// The index of unknown effects that a look-up may settle.
+#[derive(Serialize, Deserialize)]
+pub struct Unresolved(pub EffectId);
+
+/// The index of grants by task.
+#[derive(Serialize, Deserialize)]
+pub struct Attempt(pub GrantId);
+
+/// A task that has records which will expire.
+#[derive(Serialize, Deserialize)]
+pub struct Due(pub TaskName);
+
+/// The task that opened an issue or pull request, by repository key and item.
+#[derive(Serialize, Deserialize)]
+pub struct Maker(pub TaskName);
+
+impl Maker {
+    pub fn key(repo: &str, is_pull_request: bool, number: u64) -> String {
+        format!("{repo}{}{number}", if is_pull_request { '!' } else { '#' })
+    }
+}
+
+/// A task's latest refusals, oldest first.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Refused(pub Vec<RefusalNote>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RefusalNote {
+    pub time: Timestamp,
+    pub decision: String,
+    pub code: String,
+    pub message: String,
+    pub next: Vec<String>,
+}
+
 macro_rules! json_records {
     ($($record:ty: $table:literal by $key:ty;)*) => {
         $(impl Record for $record {
@@ -249,6 +305,11 @@ json_records! {
     Unanswered: "unanswered" by Digest;
     Open: "open" by EffectId;
     Listed: "listed" by str;
+    Unresolved: "unresolved" by EffectId;
+    Attempt: "attempt" by str;
+    Due: "due" by TaskName;
+    Maker: "maker" by str;
+    Refused: "refused" by TaskName;
 }
 
 /// The status, a line for each header, an empty line, then the body as it is.

@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 
 use super::{
-    Reservation, Result,
-    model::{Claim, EffectId, EffectRecord, Hold, Open, State, TaskRecord, Unanswered},
+    Reservation, Result, budgets,
+    model::{
+        Claim, EffectId, EffectRecord, Hold, Maker, Open, State, TaskRecord, Unanswered, Unresolved,
+    },
     records::Records,
 };
 use crate::{
@@ -95,7 +97,7 @@ pub fn note_delivery(records: &mut Records<'_>, id: &EffectId, delivered: bool) 
             records.remove::<Answer>(id);
         }
     }
-    if !delivered && record.state != State::Failed {
+    if !delivered && !matches!(record.state, State::Failed | State::Compensated) {
         record.client_left = true;
         records.set_unanswered(&record, true)?;
         records.put(id, &record)?;
@@ -130,28 +132,29 @@ fn conclude(
     record.made = outcome.made;
     record.settled_at = (outcome.state != State::Unknown).then_some(now);
     match outcome.state {
-        State::Committed => {
+        State::Committed | State::Compensated => {
             if let Some(answer) = &outcome.answer {
                 records.put(&record.id, answer)?;
             }
+            note_consequences(records, &record, now)?;
         }
         State::Failed => {
-            for claim in record.claims() {
-                if records
-                    .get(&claim)?
-                    .is_some_and(|Claim(id)| id == record.id)
-                {
-                    records.remove::<Claim>(&claim);
-                }
-            }
-            records.set_unanswered(&record, false)?;
+            records.release_claims(&record)?;
+            budgets::refund(records, &record.charges)?;
         }
-        State::Unknown | State::Dispatched => records.set_unanswered(&record, true)?,
+        State::Unknown | State::Dispatched => {
+            record.client_left = true;
+            records.set_unanswered(&record, true)?;
+        }
     }
     if let Some(resource) = record.resource.filter(|_| record.settled_at.is_some()) {
         records.remove::<Hold>(&resource);
     }
-    if record.state == State::Failed || record.effect.repo().is_some() {
+    if record.effect.repo().is_some() {
+        match record.state {
+            State::Unknown => records.put(&record.id, &Unresolved(record.id.clone()))?,
+            _ => records.remove::<Unresolved>(&record.id),
+        }
         let mut task = records.require(&record.task)?;
         update_task(&mut task, &record);
         records.put(&record.task, &task)?;
@@ -159,15 +162,46 @@ fn conclude(
     records.put(&record.id, &record)
 }
 
+/// What an applied effect means for other records.
+fn note_consequences(
+    records: &mut Records<'_>,
+    record: &EffectRecord,
+    now: Timestamp,
+) -> Result<()> {
+    if let Some(id) = &record.undoes
+        && let Some(undone) = records.get::<EffectRecord>(id)?
+    {
+        // The same request is new again, but what it cost stays spent.
+        records.release_claims(&undone)?;
+        let note = Some(format!("undone by {}", record.id));
+        records.put(
+            id,
+            &EffectRecord {
+                state: State::Compensated,
+                settled_at: Some(now),
+                note,
+                ..undone
+            },
+        )?;
+    }
+    if let (Effect::Act { repo, act }, Some(number)) = (&*record.effect, record.made.number)
+        && let Act::PullRequest { .. } | Act::Issue { .. } = act
+    {
+        let key = Maker::key(
+            &repo.key(&record.service),
+            matches!(act, Act::PullRequest { .. }),
+            number,
+        );
+        records.put(key.as_str(), &Maker(record.task.clone()))?;
+    }
+    Ok(())
+}
+
 fn update_task(task: &mut TaskRecord, record: &EffectRecord) {
     task.unresolved.retain(|id| *id != record.id);
     match record.state {
         State::Unknown | State::Dispatched => task.unresolved.push(record.id.clone()),
-        State::Failed => {
-            if let Some(account) = task.budgets.get_mut(&record.budget) {
-                account.spent = account.spent.saturating_sub(1);
-            }
-        }
+        State::Failed | State::Compensated => {}
         State::Committed => match (
             task.repo_of(&record.service, &record.effect),
             &*record.effect,
@@ -197,6 +231,15 @@ fn update_task(task: &mut TaskRecord, record: &EffectRecord) {
 }
 
 impl Records<'_> {
+    /// No later request will be taken for a retry of this effect.
+    pub(super) fn release_claims(&mut self, record: &EffectRecord) -> Result<()> {
+        for claim in record.claims() {
+            if self.get(&claim)?.is_some_and(|Claim(id)| id == record.id) {
+                self.remove::<Claim>(&claim);
+            }
+        }
+        self.set_unanswered(record, false)
+    }
     pub(super) fn set_unanswered(&mut self, record: &EffectRecord, unanswered: bool) -> Result<()> {
         if !record.tracks_delivery() {
             return Ok(());

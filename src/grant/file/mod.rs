@@ -29,6 +29,7 @@ pub struct GrantSource {
 #[serde(deny_unknown_fields)]
 struct GrantFile {
     task: Text,
+    parent: Option<Text>,
     ttl: Option<Text>,
     attempts: Option<u32>,
     #[serde(default)]
@@ -74,12 +75,14 @@ impl GrantSource {
             .map(|name| reader.forge(name))
             .collect::<Result<_, _>>()?;
         let task = reader.fill.parse(&file.task)?;
+        let parent = reader.fill.optional(&file.parent)?;
         let ttl = reader.ttl(&file.ttl)?;
         reader.fill.finish()?;
         let mut services = reader.services;
         services.sort_by_key(|service| std::cmp::Reverse(service.prefix.len()));
         Ok(Grant {
             task,
+            parent,
             ttl,
             attempts: budget("attempts", "task", "attempts", file.attempts.unwrap_or(10)),
             repos: reader.repos,

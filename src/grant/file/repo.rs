@@ -31,6 +31,7 @@ type Numbers = Vec<Spanned<toml::Value>>;
 pub struct RepoTable {
     pub service: Text,
     pub name: Text,
+    origin: Option<Spanned<toml::Value>>,
     push: Option<PushTable>,
     pull_request: Option<Spanned<PullRequestTable>>,
     comment: Option<CommentTable>,
@@ -185,6 +186,7 @@ impl RepoReader<'_, '_> {
             service: self.service.clone(),
             name: self.name.clone(),
             default_branch: None,
+            origin: self.items(table.origin.as_slice())?.pop(),
         };
         if self.service.kind == ServiceKind::Git && rule.api_budgets().next().is_some() {
             let message = format!(
@@ -312,7 +314,7 @@ impl RepoReader<'_, '_> {
         })
     }
 
-    fn items(&self, values: &Numbers) -> Result<Vec<Item>, Mistake> {
+    fn items(&self, values: &[Spanned<toml::Value>]) -> Result<Vec<Item>, Mistake> {
         let item = |value: &Spanned<toml::Value>| {
             let text = value
                 .get_ref()

@@ -1,0 +1,109 @@
+//! Forgets settled effects and ended grants. Unknown effects stay, and so does what was spent.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{
+    EffectId, EffectRecord, GrantRecord, Ledger, Result, Standing, TaskRecord,
+    model::{Attempt, Due, Listed, Refused},
+    records::Records,
+};
+use crate::{dialect::Answer, effect::TaskName};
+
+/// Few enough that admissions are not kept waiting behind them.
+const AT_ONCE: usize = 256;
+
+impl Ledger {
+    /// Expires what belongs to tasks whose last grant ended more than `retention` ago.
+    pub async fn expire(&self, retention: Duration, now: Timestamp) -> Result<()> {
+        let before = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
+        let due = self.read(move |records| {
+            let mut due = Vec::new();
+            for Due(name) in records.scan("")? {
+                due.extend(has_ended(records, &name, before)?.map(|_| name));
+            }
+            Ok(due)
+        });
+        for name in due.await? {
+            let prefix = format!("{name}\0");
+            let listed = self
+                .read(move |records| records.scan::<Listed>(&prefix))
+                .await?;
+            let mut all_gone = true;
+            for some in listed.chunks(AT_ONCE) {
+                let (name, ids): (_, Vec<_>) = (
+                    name.clone(),
+                    some.iter().map(|Listed(id)| id.clone()).collect(),
+                );
+                all_gone &= self
+                    .writer
+                    .apply(move |records| forget_effects(records, &name, &ids, before))
+                    .await?;
+            }
+            if all_gone {
+                self.writer
+                    .apply(move |records| forget_attempts(records, &name, before))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Asked again in each transition, since a new attempt may start at any time.
+fn has_ended(
+    records: &Records<'_>,
+    name: &TaskName,
+    before: Timestamp,
+) -> Result<Option<TaskRecord>> {
+    Ok(records
+        .get::<TaskRecord>(name)?
+        .filter(|task| task.ends_at < before))
+}
+
+/// True if none of them is left.
+fn forget_effects(
+    records: &mut Records<'_>,
+    name: &TaskName,
+    ids: &[EffectId],
+    before: Timestamp,
+) -> Result<bool> {
+    let Some(mut task) = has_ended(records, name, before)? else {
+        return Ok(false);
+    };
+    let expired_before = task.expired_effects;
+    for id in ids {
+        let record: Option<EffectRecord> = records.get(id)?;
+        if let Some(record) =
+            record.filter(|record| record.settled_at.is_some_and(|at| at < before))
+        {
+            records.release_claims(&record)?;
+            records.remove::<Answer>(id);
+            records.remove::<EffectRecord>(id);
+            records.remove::<Listed>(&format!("{name}\0{id}"));
+            task.expired_effects += 1;
+        }
+    }
+    if task.expired_effects > expired_before {
+        records.put(name, &task)?;
+    }
+    Ok(task.expired_effects - expired_before == ids.len() as u64)
+}
+
+/// The latest grant stays, as the bound on tasks that name this one as their parent.
+fn forget_attempts(records: &mut Records<'_>, name: &TaskName, before: Timestamp) -> Result<()> {
+    let Some(task) = has_ended(records, name, before)? else {
+        return Ok(());
+    };
+    for Attempt(id) in records.scan(&format!("{name}\0"))? {
+        if task.latest.as_ref() != Some(&id) {
+            records.remove::<Standing>(&id);
+            records.remove::<GrantRecord>(&id);
+            records.remove::<Attempt>(&format!("{name}\0{id}"));
+        }
+    }
+    records.remove::<Refused>(name);
+    records.remove::<Due>(name);
+    Ok(())
+}
