@@ -172,13 +172,13 @@ impl CredentialTable {
                 ServiceKind::Git => Placement::Basic {
                     username: "git".into(),
                 },
-                ServiceKind::GitHub => Placement::Forge {
+                ServiceKind::GitHub | ServiceKind::Gitea => Placement::Forge {
                     git_username: "x-access-token",
                 },
                 ServiceKind::GitLab => Placement::Forge {
                     git_username: "oauth2",
                 },
-                ServiceKind::Gitea | ServiceKind::Http => Placement::Bearer,
+                ServiceKind::Http => Placement::Bearer,
             },
             (Some(_), Some(_)) => {
                 return Err("a credential takes `header` or `username`, not both");
