@@ -128,7 +128,7 @@ impl Broker {
         self.warm(
             &endpoint,
             repo,
-            base.into_iter().chain(tip).collect(),
+            std::future::ready(base.into_iter().chain(tip).collect()),
             share,
         );
         repo.default_branch = refs.default_branch;

@@ -14,7 +14,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use super::{Broker, endpoint::Endpoint, session::Share};
 use crate::{
     dialect::{Lookup, Query},
-    effect::{Contents, Refusal, RepoName, Revision},
+    effect::{Contents, Refusal, RepoName, Revision, closing},
     grant::{BranchState, RepoRule},
     pack::{self, Spooled},
 };
@@ -36,6 +36,7 @@ impl Broker {
     ) -> impl FnOnce() -> Result<Contents, Refusal> + use<> {
         let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(endpoint, repo));
         let rules = repo.push.as_ref().map(|push| push.contents.clone());
+        let (service, name) = (repo.service.clone(), repo.name.clone());
         move || {
             let push = pack::Push {
                 pack: inspection
@@ -54,6 +55,7 @@ impl Broker {
                         .as_ref()
                         .is_some_and(|rules| rules.grants_editing(path))
                 },
+                closes: &|message| closing::find(&service, &name, message),
             };
             pack::inspect(
                 &push,
@@ -70,12 +72,13 @@ impl Broker {
         self: &Arc<Self>,
         endpoint: &Arc<Endpoint>,
         repo: &RepoRule,
-        revisions: Vec<Revision>,
+        revisions: impl Future<Output = Vec<Revision>> + Send + 'static,
         share: &Arc<Share>,
     ) {
         let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(endpoint, repo));
         let share = share.clone();
-        tokio::task::spawn_blocking(move || {
+        let warming = share.warming.clone();
+        let mut work = move |revisions: Vec<Revision>| {
             for revision in revisions {
                 let (cache, limits) = (&broker.objects, &broker.limits.push);
                 if let Err(error) =
@@ -84,6 +87,11 @@ impl Broker {
                     tracing::debug!(repo = key, %error, "trees could not be fetched ahead of time");
                 }
             }
+        };
+        tokio::spawn(async move {
+            let _turn = warming.acquire().await;
+            let revisions = revisions.await;
+            tokio::task::spawn_blocking(move || work(revisions)).await
         });
     }
 }

@@ -19,6 +19,7 @@ mod session;
 mod settle;
 mod several;
 mod stream;
+mod tips;
 mod trail;
 mod write;
 

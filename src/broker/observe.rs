@@ -102,29 +102,20 @@ impl Exchange<'_> {
         update: &RefUpdate,
         facts: &mut Facts,
     ) -> Result<(), Refusal> {
-        let base = repo.base();
-        let mut names = vec![update.name.clone()];
-        if let Some(Base::Branch(base)) = &base {
-            names.push(base.full_ref());
-        }
-        let (refs, pack) = tokio::try_join!(
-            read_refs(&**endpoint, &repo.name, &names, update.new.or(update.old)),
+        let session = self.session;
+        let (tips, pack) = tokio::try_join!(
+            session.advertised.tips_for(update, endpoint, repo),
             self.hold_body(Bound::Pack, Syntax::Opaque)
         )?;
-        facts.tip = refs.tip(&update.name);
+        facts.tip = tips.branch;
         let Some(new) = update
             .new
             .filter(|_| [facts.tip, update.old] == [state.expected; 2])
         else {
             return Ok(());
         };
-        let base_tip = match &base {
-            Some(Base::Pinned(revision)) => Some(*revision),
-            Some(Base::Branch(branch)) => refs.tip(&branch.full_ref()),
-            None => None,
-        };
         // With no base, any history would pass; that is right only in a repository with none.
-        if base_tip.is_none() && state.expected.is_none() {
+        if tips.base.is_none() && state.expected.is_none() {
             let branches =
                 read_refs(&**endpoint, &repo.name, &["refs/heads/".into()], Some(new)).await?;
             if !branches.is_empty() {
@@ -141,8 +132,8 @@ impl Exchange<'_> {
             pack: pack.bytes,
             state,
             new,
-            base: base_tip,
-            base_pinned: matches!(base, Some(Base::Pinned(_))),
+            base: tips.base,
+            base_pinned: matches!(repo.base(), Some(Base::Pinned(_))),
         };
         let work = self.broker.inspection(endpoint, repo, inspection);
         facts.contents = Some(self.session.share.inspect(work).await?);

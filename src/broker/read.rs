@@ -40,6 +40,7 @@ impl Exchange<'_> {
             .await;
         self.trail.sent = !matches!(sent, Err(SendError::Unsent(_)));
         let mut response = sent?;
+        self.notice_fetch(permit.scope(), &outgoing);
         self.allow_redirect(
             permit.scope(),
             &outgoing,
@@ -60,6 +61,7 @@ impl Exchange<'_> {
             return Ok(response);
         };
         let mut answer = Box::pin(read_whole(response, &outgoing.endpoint.service, limits)).await?;
+        self.notice_advertisement(permit.scope(), &outgoing, &answer.body);
         let edited = edit(&answer.body)?;
         for url in &edited.links {
             self.allow_link(permit.scope(), url, true, Link::FOR_A_LIST);

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{Broker, links::Links};
+use super::{Broker, links::Links, tips::Advertised};
 use crate::{
     effect::{Code, Refusal, TaskName},
     grant::Grant,
@@ -25,6 +25,7 @@ pub struct Session {
     pub grant: Arc<Grant>,
     pub share: Arc<Share>,
     pub links: Links,
+    pub advertised: Advertised,
     expires_at: Timestamp,
     revoked: AtomicBool,
 }
@@ -34,6 +35,8 @@ pub struct Share {
     pub connections: Arc<Semaphore>,
     /// For work that holds a large body or a pack's index in memory.
     pub inspections: Arc<Semaphore>,
+    /// One turn, for fetching ahead of time.
+    pub warming: Arc<Semaphore>,
     pub spool: Arc<SpoolSpace>,
 }
 
@@ -110,6 +113,7 @@ impl Broker {
             share: self.share(&grant.task),
             grant: Arc::new(grant),
             links: Links::default(),
+            advertised: Advertised::default(),
             expires_at: standing.expires_at,
             revoked: standing.revoked.into(),
         });
@@ -124,6 +128,7 @@ impl Broker {
             Arc::new(Share {
                 connections: Semaphore::new(self.limits.connections_per_task).into(),
                 inspections: Semaphore::new(INSPECTIONS_AT_ONCE).into(),
+                warming: Semaphore::new(1).into(),
                 spool: SpoolSpace::new(&self.scratch, self.limits.spooled_bytes_per_task).into(),
             })
         });

@@ -4,7 +4,7 @@ use std::fmt;
 
 use bstr::{BString, ByteSlice};
 
-use super::Revision;
+use super::{Revision, closing::Closing};
 
 /// Everything that a push adds to the history of the base and of the branch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,6 +50,8 @@ pub struct NewCommit {
     pub id: Revision,
     pub author: Name,
     pub committer: Name,
+    /// The issues that its message would close or reopen.
+    pub closes: Vec<Closing>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

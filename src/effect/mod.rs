@@ -1,6 +1,7 @@
 //! The vocabulary that every layer shares: effects, names, revisions and refusals. No I/O.
 
 mod act;
+pub mod closing;
 mod contents;
 mod digest;
 mod effects;

@@ -1,7 +1,9 @@
 //! Judges what a push holds.
 
-use super::{AddressPattern, PathPattern, protected::protected_name};
-use crate::effect::{Action, Change, Code, Contents, Place, Refusal, Stray, Update};
+use super::{AddressPattern, PathPattern, closing::Objection, protected::protected_name};
+use crate::effect::{
+    Action, Change, Code, Contents, Place, Refusal, Stray, Update, closing::Closing,
+};
 
 /// The most lines of one code in a refusal, so that one kind of fault can't hide the others.
 const LINES_PER_CODE: usize = 20;
@@ -41,7 +43,12 @@ impl Default for ContentRules {
 
 impl ContentRules {
     /// One refusal lists all that is wrong. `rule` is the table's place, such as `repo[0].push`.
-    pub fn judge(&self, contents: &Contents, rule: &str) -> Result<(), Refusal> {
+    pub fn judge(
+        &self,
+        contents: &Contents,
+        rule: &str,
+        closing: impl Fn(&[Closing]) -> Option<Objection>,
+    ) -> Result<(), Refusal> {
         let mut faults = Faults::new(rule);
         judge_surplus(contents, &mut faults);
         judge_leaks(contents, &mut faults);
@@ -52,6 +59,7 @@ impl ContentRules {
         }
         self.judge_size(contents, &mut faults);
         self.judge_addresses(contents, &mut faults);
+        judge_messages(contents, closing, &mut faults);
         faults.into_refusal().map_or(Ok(()), Err)
     }
 
@@ -160,6 +168,27 @@ impl ContentRules {
                 }
             }
         }
+    }
+}
+
+fn judge_messages(
+    contents: &Contents,
+    closing: impl Fn(&[Closing]) -> Option<Objection>,
+    faults: &mut Faults,
+) {
+    let objections = contents
+        .commits
+        .iter()
+        .filter_map(|commit| Some((commit.id, closing(&commit.closes)?)));
+    let mut first_next = None;
+    for (commit, Objection { reason, next }) in objections {
+        let text = format!("The message of commit {} {reason}", commit.short());
+        faults.add(
+            Code::RequestNotGranted,
+            "",
+            text,
+            first_next.get_or_insert(next),
+        );
     }
 }
 

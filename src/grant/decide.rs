@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Budget, Facts, Grant, HttpRule, Permit, ReadPermit, RepoRule, Retry, Scope, WritePermit, acts,
-    push, route::Route, rules::listed,
+    closing::Closable, push, route::Route, rules::listed,
 };
 use crate::effect::{Code, Effect, Refusal, Service, quoted};
 
@@ -25,7 +25,7 @@ pub fn decide(
     let anonymous = matches!(&**effect, Effect::Read { repo } if grant.read_public.contains(service) && grant.repo(service, repo).is_err());
     let allowance = match (&**effect, effect.repo()) {
         _ if anonymous => Allowance::read("read_public".into()),
-        (_, Some(name)) => in_repo(grant.repo(service, name)?, effect, facts)?,
+        (_, Some(name)) => in_repo(grant, grant.repo(service, name)?, effect, facts)?,
         (Effect::Http { method, path }, _) => http(grant, service, method, path)?,
         (Effect::Download, _) => match &facts.pointed_to {
             Some(rule) => Allowance {
@@ -118,24 +118,28 @@ fn http<'g>(
 }
 
 fn in_repo<'g>(
+    grant: &Grant,
     repo: &'g RepoRule,
     effect: &Effect,
     facts: &Facts,
 ) -> Result<Allowance<'g>, Refusal> {
     let place = |table: &str| -> Arc<str> { format!("{}.{table}", repo.place).into() };
+    let closable = Closable { grant, repo, facts };
     let (place, allowed) = match effect {
         Effect::Read { .. } => (repo.place.clone(), Ok(None)),
         Effect::PreparePush { .. } => (place("push"), push::rule(repo).map(|_| None)),
-        Effect::Push { updates, .. } => {
-            (place("push"), push::check(repo, updates, facts).map(Some))
-        }
+        Effect::Push { updates, .. } => (
+            place("push"),
+            push::check(repo, updates, facts, &closable).map(Some),
+        ),
         Effect::LfsObject { size, .. } => {
             (place("push"), push::check_upload(repo, *size).map(Some))
         }
-        Effect::Act { act, .. } => (
-            place(acts::table(act)),
-            acts::check(repo, act, facts).map(Some),
-        ),
+        Effect::Act { act, .. } => {
+            let allowed = acts::check(repo, act, facts);
+            let allowed = allowed.and_then(|allowed| closable.check(act).map(|()| Some(allowed)));
+            (place(acts::table(act)), allowed)
+        }
         Effect::Http { .. } | Effect::Download | Effect::ReadForge { .. } => {
             return Err(Refusal::not_granted(format!("No rule covers {effect}.")));
         }

@@ -1,6 +1,7 @@
 //! One task's authority: the grant format, and the decision that applies it. No I/O.
 
 mod acts;
+mod closing;
 mod contents;
 mod decide;
 mod facts;

@@ -1,12 +1,15 @@
 //! The decision on a push: every command, the expected revision, then the contents.
 
-use super::{BranchState, Budget, Facts, PushRule, RepoRule, Retry, rules::listed};
+use super::{
+    BranchState, Budget, Facts, PushRule, RepoRule, Retry, closing::Closable, rules::listed,
+};
 use crate::effect::{Code, RefUpdate, Refusal, quoted, shell_word};
 
 pub fn check<'g>(
     repo: &'g RepoRule,
     updates: &[RefUpdate],
     facts: &Facts,
+    closable: &Closable,
 ) -> Result<(&'g Budget, Retry), Refusal> {
     let rule = rule(repo)?;
     let update = rule.only_update(updates)?;
@@ -19,7 +22,9 @@ pub fn check<'g>(
     let contents = facts.contents.as_ref();
     let contents = contents.ok_or_else(|| Refusal::ambiguous("The push was not inspected."))?;
     rule.contents
-        .judge(contents, &format!("{}.push", repo.place))?;
+        .judge(contents, &format!("{}.push", repo.place), |found| {
+            closable.objection(found)
+        })?;
     Ok((&rule.budget, Retry::SentAgain))
 }
 

@@ -15,7 +15,7 @@ use super::{
     survey::survey,
     unpack::Unpacker,
 };
-use crate::effect::{Contents, PushLimits, Refusal, Revision, secrets::Scanner};
+use crate::effect::{Contents, PushLimits, Refusal, Revision, closing::Closing, secrets::Scanner};
 
 /// How many of a pack's objects are offered to the cache. Git puts the newest first.
 const REMEMBERED_OBJECTS: usize = 8192;
@@ -40,6 +40,8 @@ pub struct Push<'a> {
     pub floor: Option<Revision>,
     /// Whether any edit of this file would pass, so that a merge of its lines needs no check.
     pub may_edit: &'a dyn Fn(&[u8]) -> bool,
+    /// The issues that a commit message would close on this forge.
+    pub closes: &'a dyn Fn(&[u8]) -> Vec<Closing>,
 }
 
 /// Read access to one repository. Both requests carry `Git-Protocol: version=2`, and both give the

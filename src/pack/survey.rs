@@ -23,7 +23,7 @@ use crate::effect::{Action, Change, Contents, Leak, NewCommit, Place, Refusal, s
 
 struct Survey<'a> {
     scanner: &'a Scanner,
-    may_edit: &'a dyn Fn(&[u8]) -> bool,
+    push: &'a Push<'a>,
     contents: Contents,
     /// The first commit to make each change, and whether it is a merge.
     changes: HashMap<(BString, Action), (ObjectId, bool)>,
@@ -48,7 +48,7 @@ pub fn survey(
     } = history;
     let mut survey = Survey {
         scanner,
-        may_edit: push.may_edit,
+        push,
         contents: Contents {
             update,
             strays,
@@ -66,7 +66,7 @@ pub fn survey(
     }
     survey.diff_all(commits.clone(), graph)?;
     survey.join_all(&commits, graph)?;
-    survey.finish(push, graph)
+    survey.finish(graph)
 }
 
 impl Survey<'_> {
@@ -78,11 +78,25 @@ impl Survey<'_> {
         };
         self.hold(author.email.len() + committer.email.len())?;
         let rules = leaks::rules_in(self.scanner, &content);
+        // A reference is quoted in the refusal, so one beside a secret waits until that is gone.
+        let message = if rules.is_empty() {
+            commit.message.as_ref()
+        } else {
+            &b""[..]
+        };
+        let closes = (self.push.closes)(message);
+        self.hold(
+            closes
+                .iter()
+                .map(|it| it.repo.as_str().len() + CHANGE_OVERHEAD)
+                .sum(),
+        )?;
         let name = |address: &[u8]| leaks::name(self.scanner, address.into());
         self.contents.commits.push(NewCommit {
             id: id.into(),
             author: name(author.email).0,
             committer: name(committer.email).0,
+            closes,
         });
         let leak = |rule| Leak {
             rule,
@@ -121,7 +135,7 @@ impl Survey<'_> {
 
     fn set_aside(&mut self, merge: ObjectId, diff: &mut Diff, sides: usize) -> Result<(), Refusal> {
         let needs_joining =
-            |edit: &mut Edit| edit.contest.is_some() && !(self.may_edit)(&edit.path);
+            |edit: &mut Edit| edit.contest.is_some() && !(self.push.may_edit)(&edit.path);
         for edit in Vec::from_iter(diff.edits.extract_if(.., needs_joining)) {
             self.hold(edit.path.len() + CHANGE_OVERHEAD * sides)?;
             self.contested.entry(merge).or_default().push(edit);
@@ -199,8 +213,8 @@ impl Survey<'_> {
         Ok(())
     }
 
-    fn finish(self, push: &Push, graph: &mut Graph) -> Result<Contents, Refusal> {
-        let mut contents = self.contents;
+    fn finish(self, graph: &mut Graph) -> Result<Contents, Refusal> {
+        let (push, mut contents) = (self.push, self.contents);
         let objects = &mut graph.objects;
         // The forge keeps objects of other branches and of refused pushes, so having one proves
         // nothing about it.

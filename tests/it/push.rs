@@ -2,17 +2,6 @@
 
 use crate::support::*;
 
-macro_rules! on_each_forge {
-    ($($test:ident),* $(,)?) => {
-        mod git_server {
-            $(#[test] fn $test() { super::$test(&super::GitServer::start()); })*
-        }
-        mod gitea {
-            $(#[test] fn $test() { super::Gitea::find().inspect(|gitea| super::$test(gitea)); })*
-        }
-    };
-}
-
 on_each_forge! {
     clone_push_and_push_again,
     another_repository_is_refused,

@@ -19,7 +19,7 @@ use super::{
     Answer, Audience, Call, Content, Dialect, Incoming, Lookup, Made, Outbound, Proof, Request,
     Route, forge, http::by_status,
 };
-use crate::effect::{Effect, RefUpdate, Refusal, RepoName, Service};
+use crate::effect::{Effect, RefUpdate, Refusal, RepoName, Service, Target};
 
 const RECEIVE_PACK: &str = "application/x-git-receive-pack-request";
 
@@ -153,6 +153,19 @@ pub fn push(
         )
     };
     Ok(Call::new(effect, outbound.carrying(RECEIVE_PACK, content)?))
+}
+
+/// Whether `target`, as [`classify`] rebuilt it, is the first request of a fetch.
+pub fn discovers_for_fetch(target: &Target) -> bool {
+    discovers(target, "service=git-upload-pack")
+}
+
+pub fn discovers_for_push(target: &Target) -> bool {
+    discovers(target, "service=git-receive-pack")
+}
+
+fn discovers(target: &Target, query: &str) -> bool {
+    target.query() == Some(query) && target.path().ends_with(".git/info/refs")
 }
 
 fn discovered_service(request: &Request) -> Result<&'static str, Refusal> {

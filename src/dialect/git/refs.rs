@@ -16,6 +16,18 @@ pub struct Refs {
 }
 
 impl Refs {
+    /// Those of `names` that a push's advertisement lists (gitprotocol-pack).
+    pub fn advertised(mut body: &[u8], names: &[String]) -> Option<Self> {
+        let mut refs = Self::default();
+        for line in discovery(&mut body)?.into_iter().filter_map(packet::text) {
+            let (id, name) = line.split('\0').next()?.split_once(' ')?;
+            if names.iter().any(|wanted| wanted == name) {
+                refs.tips.insert(name.to_owned(), id.parse().ok()?);
+            }
+        }
+        Some(refs)
+    }
+
     pub fn tip(&self, full_ref: &str) -> Option<Revision> {
         self.tips.get(full_ref).copied()
     }
@@ -66,10 +78,7 @@ pub async fn read_refs(
 
 /// The hash function, and whether the server can name a default branch that has no commit.
 fn capabilities(mut body: &[u8]) -> Option<(String, bool)> {
-    let mut lines = packet::section(&mut body)?;
-    if lines.first()?.starts_with(b"# service=") {
-        lines = packet::section(&mut body)?;
-    }
+    let lines = discovery(&mut body)?;
     let value = |key: &str| {
         lines
             .iter()
@@ -78,6 +87,15 @@ fn capabilities(mut body: &[u8]) -> Option<(String, bool)> {
     value("version 2")?;
     let hash = value("object-format=").unwrap_or("sha1").to_owned();
     Some((hash, value("ls-refs")?.contains("unborn")))
+}
+
+/// The lines of an answer to `info/refs`.
+fn discovery<'a>(body: &mut &'a [u8]) -> Option<Vec<&'a [u8]>> {
+    let lines = packet::section(body)?;
+    if lines.first()?.starts_with(b"# service=") {
+        return packet::section(body);
+    }
+    Some(lines)
 }
 
 fn parse_listing(mut body: &[u8]) -> Option<Refs> {

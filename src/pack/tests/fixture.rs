@@ -166,6 +166,7 @@ impl Fixture {
             base_pinned: self.pin.is_some(),
             floor: self.floor,
             may_edit: &|path| self.rules.grants_editing(path),
+            closes: &|_| Vec::new(),
         };
         let scanner = Scanner::new([CREDENTIAL.into()]);
         pack::inspect(&push, &mut self.forge, &self.cache, &scanner, &self.limits)
@@ -186,7 +187,7 @@ impl Fixture {
 
     pub fn judge(&mut self, pack: &[u8]) -> Result<(), Refusal> {
         let contents = self.inspect(pack)?;
-        self.rules.judge(&contents, "repo[0].push")
+        self.rules.judge(&contents, "repo[0].push", |_| None)
     }
 
     #[track_caller]

@@ -76,7 +76,7 @@ impl Pack {
         let pack = sealed(&[&header[..], &self.entries.concat()].concat());
         let new = id_of(Kind::Commit, commit.as_bytes()).into();
         let contents = repo.inspect_as(&pack, None, new, None)?;
-        crate::grant::ContentRules::default().judge(&contents, "push")
+        crate::grant::ContentRules::default().judge(&contents, "push", |_| None)
     }
 }
 
@@ -118,7 +118,7 @@ fn a_damaged_pack_never_passes() {
         flipped[at] ^= 1 << random.u8(0..8);
         // With a right checksum only a bit that means nothing may change, such as zlib's padding.
         if let Ok(contents) = repo.inspect_as(&sealed(&flipped[..body.len()]), None, new, base) {
-            assert!(contents == sound || repo.rules.judge(&contents, "push").is_err());
+            assert!(contents == sound || repo.rules.judge(&contents, "push", |_| None).is_err());
         }
         damaged.extend([
             flipped,

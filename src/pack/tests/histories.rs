@@ -173,7 +173,7 @@ fn commits_of_the_base_in_the_pack_are_not_the_tasks() {
         repo.sh("git merge -q seen");
         let contents = repo.inspect(&repo.run(everything, b"")).unwrap();
         assert_eq!((contents.commits.len(), contents.changes.len()), (2, 1));
-        assert_eq!(repo.rules.judge(&contents, "push"), Ok(()));
+        assert_eq!(repo.rules.judge(&contents, "push", |_| None), Ok(()));
     }
 }
 

@@ -9,12 +9,30 @@ use super::{Agent, Broker, CANARY, Mock, Shell};
 /// The branch that [`Repo::rules`] grants.
 pub const BRANCH: &str = "agent/fix";
 
+/// Makes two tests of each function that takes a [`Forge`].
+macro_rules! on_each_forge {
+    ($($test:ident),* $(,)?) => {
+        mod git_server {
+            $(#[test] fn $test() { super::$test(&super::GitServer::start()); })*
+        }
+        mod gitea {
+            $(#[test] fn $test() { super::Gitea::find().inspect(|gitea| super::$test(gitea)); })*
+        }
+    };
+}
+pub(crate) use on_each_forge;
+
 pub trait Forge {
     /// The `[services.forge]` table.
     fn service(&self) -> String;
 
     /// A new private repository with one commit on main.
     fn repo(&self) -> Repo;
+
+    /// The same with sources, tests and a workflow.
+    fn project(&self) -> Repo {
+        self.repo().with_project()
+    }
 
     /// The usual scene: a repository, a broker, and an agent that has cloned it into `work`.
     /// `more` is appended to [`Repo::rules`].
@@ -56,6 +74,17 @@ impl Repo {
 
     pub fn tip(&self, branch: &str) -> Option<String> {
         self.refs().remove(&format!("refs/heads/{branch}"))
+    }
+
+    /// Whether the object is in the forge's store, even with no ref that leads to it.
+    pub fn holds(&self, id: &str) -> bool {
+        let (url, dir) = (&self.direct, random());
+        let hash = if id.len() == 64 { "sha256" } else { "sha1" };
+        let ran = self.outside.run(&format!(
+            "git init -q --bare --object-format={hash} {dir}; git -C {dir} fetch -q {url} {id}"
+        ));
+        assert!(ran.succeeded || ran.text.contains("not our ref"), "{ran:?}");
+        ran.succeeded
     }
 
     /// Someone else runs `script` in a clone of their own.

@@ -14,11 +14,13 @@ pub struct Gitea {
     pub url: String,
     /// The administrator whose token the broker holds.
     pub user: String,
+    /// What the agent and the broker call it.
+    public_url: String,
     relay: Option<Mock>,
     outside: Arc<Shell>,
 }
 
-pub(super) fn token() -> Option<String> {
+pub fn token() -> Option<String> {
     var("TEST_GITEA_TOKEN").ok()
 }
 
@@ -35,6 +37,7 @@ impl Gitea {
             outside.env.insert(name.into(), ca);
         }
         Some(Self {
+            public_url: url.clone(),
             url,
             user: var("TEST_GITEA_USER").unwrap(),
             relay: None,
@@ -68,6 +71,13 @@ impl Gitea {
         self
     }
 
+    /// The same under a host name, for git-lfs, which uses no proxy for a loopback address.
+    pub fn named() -> Option<Self> {
+        let mut gitea = Self::find()?;
+        gitea.public_url = gitea.url.replace("127.0.0.1", "gitea.example.test");
+        Some(gitea)
+    }
+
     pub fn relay(&self) -> &Mock {
         self.relay.as_ref().unwrap()
     }
@@ -91,6 +101,31 @@ impl Gitea {
         let reply = self.as_admin(&format!("-X {method} {JSON} -d '{body}' {url}"));
         assert!(reply.status < 300, "{reply:?}");
         reply
+    }
+
+    pub fn repo_with(&self, hash: &str, first_commit: bool) -> Repo {
+        let short = format!("r{}", random());
+        let options = json!({"name": short, "private": true, "auto_init": first_commit,
+                             "readme": "Default", "default_branch": "main", "object_format_name": hash});
+        self.send("POST", "/user/repos", options);
+        let name = format!("{}/{short}", self.user);
+        let url = format!("{}/{name}.git", self.url);
+        let login = format!("://{}:{}@", self.user, token().unwrap());
+        Repo {
+            name,
+            direct: url.replace("://", &login),
+            url: url.replace(&self.url, &self.public_url),
+            outside: self.outside.clone(),
+        }
+    }
+
+    /// Whether the repository's LFS store has the object.
+    pub fn holds_lfs(&self, repo: &Repo, oid: &str) -> bool {
+        // Its LFS server takes only Basic authentication.
+        let url = format!("{}/info/lfs/objects/{oid}", repo.direct);
+        let status = self.outside.curl(&url).status;
+        assert!(matches!(status, 200 | 404), "{status}");
+        status == 200
     }
 
     /// Opens an issue. A repository's first is number 1.
@@ -128,27 +163,17 @@ impl Forge for Gitea {
         let table = match &self.relay {
             Some(relay) => relay.declared("forge", "gitea"),
             None => format!(
-                "[services.forge]\nkind = 'gitea'\nurl = '{}'\nca_file = '{}'\n",
-                self.url, self.outside.env["CURL_CA_BUNDLE"]
+                "[services.forge]\nkind = 'gitea'\nurl = '{}'\nconnect_to = '{}'\nca_file = '{}'\n",
+                self.public_url,
+                self.url.trim_start_matches("https://"),
+                self.outside.env["CURL_CA_BUNDLE"]
             ),
         };
         table + "credential = { env = 'GITEA_TOKEN' }\n"
     }
 
     fn repo(&self) -> Repo {
-        let short = format!("r{}", random());
-        let options = json!({"name": short, "private": true, "auto_init": true,
-                             "readme": "Default", "default_branch": "main"});
-        self.send("POST", "/user/repos", options);
-        let name = format!("{}/{short}", self.user);
-        let url = format!("{}/{name}.git", self.url);
-        let login = format!("://{}:{}@", self.user, token().unwrap());
-        Repo {
-            name,
-            direct: url.replace("://", &login),
-            url,
-            outside: self.outside.clone(),
-        }
+        self.repo_with("sha1", true)
     }
 }
 
