@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{dialect::client_credentials::PLACEHOLDER, grant::Grant};
+use crate::{dialect::client_credentials::PLACEHOLDER, effect::ServiceKind, grant::Grant};
 
 const PROXY: [&str; 6] = [
     "HTTPS_PROXY",
@@ -74,6 +74,36 @@ impl Environment {
             ]);
         variables
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .chain(for_gh(grant))
             .collect()
     }
+}
+
+/// gh sends nothing without a token, and takes github.com for the host unless told otherwise.
+fn for_gh(grant: &Grant) -> Vec<(String, String)> {
+    let services = grant
+        .services
+        .iter()
+        .filter(|service| service.kind == ServiceKind::GitHub);
+    let services: Vec<_> = services.collect();
+    let token = |is_server| {
+        if is_server {
+            "GH_ENTERPRISE_TOKEN"
+        } else {
+            "GH_TOKEN"
+        }
+    };
+    let tokens = services
+        .iter()
+        .map(|service| (token(service.siblings.is_empty()), PLACEHOLDER.to_owned()));
+    let host = match services[..] {
+        [only] if only.origin.host() != "github.com" => {
+            Some(("GH_HOST", only.origin.authority().to_string()))
+        }
+        _ => None,
+    };
+    tokens
+        .chain(host)
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
 }

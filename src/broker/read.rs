@@ -16,6 +16,7 @@ use super::{
     trail::respond,
 };
 use crate::{
+    dialect::{Edit, media_type},
     effect::{Origin, Refusal, Target},
     grant::{ReadPermit, Scope},
     upstream::{Body, Purpose, SendError, prefixed},
@@ -57,12 +58,18 @@ impl Exchange<'_> {
         let response = response
             .map(|body| Guarded::wrap(body, Some(self.session), limits.idle_stream_timeout));
         let is_whole = response.status().is_success() && outgoing.method != Method::HEAD;
-        let Some(edit) = outgoing.edit.take().filter(|_| is_whole) else {
+        let is_spared =
+            |edit: &Edit| media_type(response.headers()).is_some_and(|kind| (edit.spares)(&kind));
+        let Some(edit) = outgoing
+            .edit
+            .take()
+            .filter(|edit| is_whole && !is_spared(edit))
+        else {
             return Ok(response);
         };
         let mut answer = Box::pin(read_whole(response, &outgoing.endpoint.service, limits)).await?;
         self.notice_advertisement(permit.scope(), &outgoing, &answer.body);
-        let edited = edit(&answer.body)?;
+        let edited = (edit.apply)(&answer.body)?;
         for url in &edited.links {
             self.allow_link(permit.scope(), url, true, Link::FOR_A_LIST);
         }

@@ -65,7 +65,13 @@ pub enum Content {
     Client(Bytes),
 }
 
-pub type Edit = Box<dyn FnOnce(&[u8]) -> Result<Edited, Refusal> + Send + Sync>;
+pub struct Edit {
+    /// The media types of answers that stream through as they are.
+    pub spares: fn(&str) -> bool,
+    pub apply: Apply,
+}
+
+type Apply = Box<dyn FnOnce(&[u8]) -> Result<Edited, Refusal> + Send + Sync>;
 
 pub struct Edited {
     pub body: Bytes,
@@ -135,10 +141,26 @@ impl Call {
 
     #[must_use]
     pub fn edited(
-        mut self,
+        self,
         edit: impl FnOnce(&[u8]) -> Result<Edited, Refusal> + Send + Sync + 'static,
     ) -> Self {
-        self.edit = Some(Box::new(edit));
+        self.edited_unless(|_| false, edit)
+    }
+
+    #[must_use]
+    pub fn edited_unless(
+        mut self,
+        spares: fn(&str) -> bool,
+        edit: impl FnOnce(&[u8]) -> Result<Edited, Refusal> + Send + Sync + 'static,
+    ) -> Self {
+        // A part of the answer could not be edited.
+        if let Some(headers) = &mut self.outbound.headers {
+            headers.remove(header::RANGE);
+        }
+        self.edit = Some(Edit {
+            spares,
+            apply: Box::new(edit),
+        });
         self
     }
 }

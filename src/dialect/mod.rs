@@ -13,6 +13,7 @@ mod json;
 mod lookup;
 mod outcome;
 mod request;
+mod rest;
 mod shape;
 
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use futures_util::future::BoxFuture;
 pub use call::{Answer, Audience, Call, Combine, Content, Edit, Edited, Outbound, ReadBody, Route};
 pub use lookup::{Lookup, Query};
 pub use outcome::{Made, Objects, Proof, Sought, Usual, Voice, find, stands};
-pub use request::{Request, drop_hop_headers};
+pub use request::{Request, drop_hop_headers, media_type};
 pub use shape::{Context, Shape};
 
 use crate::{

@@ -41,16 +41,20 @@ impl Request {
         })
     }
 
-    /// The media type of the body in lower case, without parameters.
     pub fn media_type(&self) -> Option<String> {
-        let value = self.headers.get(header::CONTENT_TYPE)?;
-        let value = String::from_utf8_lossy(value.as_bytes());
-        Some(value.split([';', ',']).next()?.trim().to_ascii_lowercase())
+        media_type(&self.headers)
     }
 
     pub fn is_get(&self) -> bool {
         matches!(self.method, Method::GET | Method::HEAD)
     }
+}
+
+/// The media type of a body in lower case, without parameters.
+pub fn media_type(headers: &HeaderMap) -> Option<String> {
+    let value = headers.get(header::CONTENT_TYPE)?;
+    let value = String::from_utf8_lossy(value.as_bytes());
+    Some(value.split([';', ',']).next()?.trim().to_ascii_lowercase())
 }
 
 /// Drops the headers that describe one connection (RFC 9110, 7.6.1), and those that `also` names.

@@ -10,7 +10,7 @@ use crate::effect::{Code, Effect, Refusal, TaskName};
 
 #[derive(Clone, Debug, Default)]
 pub enum Shape {
-    /// RFC 9457, with `message` and `error` added for the clients that print only those.
+    /// RFC 9457, with `message`, `error` and `errors` added for the clients that print only those.
     #[default]
     Problem,
     /// git hides a JSON body.
@@ -104,6 +104,11 @@ fn problem(refusal: &Refusal, context: &Context<'_>, message: &str) -> String {
     let lines = std::iter::once(&refusal.message)
         .chain(&refusal.details)
         .chain(&refusal.next);
+    let source = format!("effectgate: {}.", code.name());
+    let hint: Vec<_> = std::iter::once(&source)
+        .chain(&refusal.next)
+        .map(String::as_str)
+        .collect();
     let problem = json!({
         "type": format!("urn:effectgate:problem:{}", code.name()),
         "title": code.title(),
@@ -112,6 +117,7 @@ fn problem(refusal: &Refusal, context: &Context<'_>, message: &str) -> String {
         "message": message,
         "detail": lines.map(String::as_str).collect::<Vec<_>>().join("\n"),
         "error": if code.status() == StatusCode::FORBIDDEN { "policy_denied" } else { code.name() },
+        "errors": [{"message": hint.join(" ")}],
         "task": context.task,
         "rule": refusal.rule,
         "effect": context.effect.map_or(json!({}), |effect| json!(effect)),

@@ -57,6 +57,10 @@ pub enum ServiceKind {
 
 impl Service {
     pub fn declared(name: &str, kind: ServiceKind, origin: Origin, prefix: String) -> Self {
+        let (origin, prefix) = match kind {
+            ServiceKind::GitHub => github_home(origin, &prefix),
+            _ => (origin, prefix),
+        };
         let siblings = match (kind, origin.host()) {
             (ServiceKind::GitHub, "github.com") => [
                 "api.github.com",
@@ -140,4 +144,13 @@ impl Service {
         let below = target.path().strip_prefix(&self.prefix)?;
         (self.is_at(origin) && (below.is_empty() || below.starts_with('/'))).then_some(below)
     }
+}
+
+/// Operators often give the address of GitHub's API for that of GitHub.
+fn github_home(origin: Origin, prefix: &str) -> (Origin, String) {
+    let host = origin.host().strip_prefix("api.");
+    let home = host.filter(|host| *host == "github.com" || host.ends_with(".ghe.com"));
+    let home = home.and_then(|host| Origin::parse(true, host).ok());
+    let prefix = prefix.strip_suffix("/api/v3").unwrap_or(prefix);
+    (home.unwrap_or(origin), prefix.to_owned())
 }

@@ -2,9 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::writes::Write;
 use crate::{
-    dialect::{Lookup, Route, fields::Fields, forge},
+    dialect::{
+        Lookup, Route,
+        fields::Fields,
+        forge,
+        rest::{self, Write},
+    },
     effect::{Act, Extras, Item, Names, Refusal, RepoName},
 };
 
@@ -51,30 +55,6 @@ pub fn open(
     }))
 }
 
-pub fn comment(
-    Write { repo, outbound }: Write,
-    on: Item,
-    fields: &mut Fields,
-) -> Result<Route, Refusal> {
-    let body = fields.required_text("body")?;
-    let outbound = outbound.marked_json(json!({"body": body}), "body")?;
-    Ok(forge::act(repo, Act::Comment { on, body }, outbound))
-}
-
-pub fn edit_comment(
-    Write { repo, outbound }: Write,
-    comment: u64,
-    fields: &mut Fields,
-) -> Result<Route, Refusal> {
-    let body = fields.required_text("body")?;
-    let outbound = outbound.json(&json!({"body": body}))?;
-    Ok(forge::act(
-        repo,
-        Act::EditComment { comment, body },
-        outbound,
-    ))
-}
-
 pub fn label(
     Write { repo, outbound }: Write,
     (number, how): (u64, Labelling),
@@ -118,12 +98,7 @@ pub async fn replacing_labels(
         .json(&format!("/repos/{repo}/issues/{number}/labels"))
         .await?
         .unwrap_or_default();
-    let now: Vec<_> = now
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(name_of)
-        .collect();
+    let now = rest::names_in(&now);
     Ok(Names::between(
         &now,
         &label_names(forge, repo, wanted).await?,

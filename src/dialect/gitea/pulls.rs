@@ -2,10 +2,15 @@
 
 use serde_json::json;
 
-use super::{issues, writes::Write};
+use super::issues;
 use crate::{
-    dialect::{Route, fields::Fields, forge},
-    effect::{Act, Branch, Code, Extras, Names, PullRequestEdit, Refusal, RepoName, quoted},
+    dialect::{
+        Route,
+        fields::Fields,
+        forge,
+        rest::{self, Write, branch, reviewers},
+    },
+    effect::{Act, Extras, Names, PullRequestEdit, Refusal},
 };
 
 pub fn open(
@@ -48,13 +53,7 @@ pub fn edit(
     // To Gitea an empty title, base or state means "as it is".
     let mut filled = |name| Ok::<_, Refusal>(fields.text(name)?.filter(|text| !text.is_empty()));
     let (title, base, state) = (filled("title")?, filled("base")?, filled("state")?);
-    let closed = state.as_deref().map(|state| match state {
-        "open" | "closed" => Ok(state == "closed"),
-        other => Err(Refusal::ambiguous(format!(
-            "The state {} is neither open nor closed.",
-            quoted(other)
-        ))),
-    });
+    let closed = state.as_deref().map(rest::is_closed);
     let mut edit = PullRequestEdit {
         base: base.map(|base| branch(&base, &repo)).transpose()?,
         draft: title.as_deref().map(is_draft),
@@ -78,55 +77,6 @@ pub fn edit(
             ))
         })
     }))
-}
-
-pub fn request_reviews(
-    Write { repo, outbound }: Write,
-    (number, withdraws): (u64, bool),
-    fields: &mut Fields,
-) -> Result<Route, Refusal> {
-    let mut sent = json!({});
-    let names = reviewers(fields, &repo, &mut sent)?;
-    let reviewers = if withdraws {
-        Names::removing(names)
-    } else {
-        Names::adding(names)
-    };
-    Ok(forge::act(
-        repo,
-        Act::Reviewers { number, reviewers },
-        outbound.json(&sent)?,
-    ))
-}
-
-/// `owner:branch` names a fork's branch, unless the owner is this repository's.
-pub fn branch(text: &str, repo: &RepoName) -> Result<Branch, Refusal> {
-    let refuse = |message: String| Refusal::new(Code::RefNotGranted, message).by("repo");
-    let name = match text.split_once(':') {
-        None => text,
-        Some((owner, name)) if owner.eq_ignore_ascii_case(repo.owner()) => name,
-        Some(_) => {
-            return Err(refuse(format!(
-                "A pull request must come from a branch of {repo} itself."
-            )));
-        }
-    };
-    name.parse().map_err(|error| refuse(format!("{error}.")))
-}
-
-/// Copies people and teams to `sent`, and names them as a grant does: a team as `OWNER/TEAM`.
-fn reviewers(
-    fields: &mut Fields,
-    repo: &RepoName,
-    sent: &mut serde_json::Value,
-) -> Result<Vec<String>, Refusal> {
-    let people = fields.texts("reviewers")?.unwrap_or_default();
-    let teams = fields.texts("team_reviewers")?.unwrap_or_default();
-    (sent["reviewers"], sent["team_reviewers"]) = (json!(people), json!(teams));
-    Ok(people
-        .into_iter()
-        .chain(teams.iter().map(|team| format!("{}/{team}", repo.owner())))
-        .collect())
 }
 
 /// Gitea's default prefixes for work in progress.

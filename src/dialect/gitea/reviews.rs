@@ -2,9 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::writes::Write;
 use crate::{
-    dialect::{Lookup, Route, fields::Fields, forge},
+    dialect::{
+        Lookup, Route,
+        fields::Fields,
+        forge,
+        rest::{self, Write},
+    },
     effect::{Act, Branch, Item, Refusal, RepoName, ReviewVerdict},
     grant::RepoRule,
 };
@@ -19,13 +23,7 @@ pub fn review(
         "COMMENT" => ReviewVerdict::Comment,
         "REQUEST_CHANGES" => ReviewVerdict::RequestChanges,
         "APPROVED" => ReviewVerdict::Approve,
-        // Any other event leaves it pending, and tasks that share an account would share that.
-        _ => {
-            return Err(
-                Refusal::not_granted("A review must be submitted in one request.")
-                    .next("Set event to COMMENT or REQUEST_CHANGES."),
-            );
-        }
+        _ => return Err(rest::pending_review()),
     };
     let (mut remarks, mut comments) = (Vec::new(), Vec::new());
     for comment in fields.list("comments").unwrap_or_default() {

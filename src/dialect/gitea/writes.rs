@@ -4,7 +4,12 @@ use http::Method;
 
 use super::{issues, pulls, reviews};
 use crate::{
-    dialect::{Answer, Incoming, Outbound, Route, fields::Fields, forge, git},
+    dialect::{
+        Answer, Incoming, Route,
+        fields::Fields,
+        forge, git,
+        rest::{self, Build, Write, with},
+    },
     effect::{Act, Item, Refusal, RepoName, decoded},
 };
 
@@ -24,7 +29,7 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
         // An issue's route edits the pull request of that number too.
         (&Method::PATCH, ["pulls" | "issues", n]) => with(number(n)?, pulls::edit),
         (&Method::POST | &Method::DELETE, ["pulls", n, "requested_reviewers"]) => {
-            with((number(n)?, is_delete), pulls::request_reviews)
+            with((number(n)?, is_delete), rest::request_reviews)
         }
         (&Method::POST | &Method::DELETE, ["pulls", n, "merge"]) => {
             return Ok(forge::act(
@@ -42,11 +47,9 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
             with((number(id)?, *verb == "resolve", places), reviews::resolve)
         }
         (&Method::POST, ["issues"]) => with((), issues::open),
-        (&Method::POST, ["issues", n, "comments"]) => {
-            with(Item::Issue(number(n)?), issues::comment)
-        }
+        (&Method::POST, ["issues", n, "comments"]) => with(Item::Issue(number(n)?), rest::comment),
         (&Method::PATCH, ["issues", "comments", id] | ["issues", _, "comments", id]) => {
-            with(number(id)?, issues::edit_comment)
+            with(number(id)?, rest::edit_comment)
         }
         (&Method::POST, ["issues", n, "labels"]) => {
             with((number(n)?, issues::Labelling::Add), issues::label)
@@ -64,7 +67,7 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
             | ["actions", "runs", run, "jobs", _, "rerun"],
         ) => with((number(run)?, rest[1..].join("/")), rerun),
         (&Method::DELETE, ["branches", name @ ..]) => {
-            let name = pulls::branch(&decoded(&name.join("/")), &repo)?;
+            let name = rest::branch(&decoded(&name.join("/")), &repo)?;
             return Ok(git::delete_branch(repo, name, Answer::no_content()));
         }
         (
@@ -82,22 +85,6 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
     Ok(Fields::route(request, repo, |repo, fields| {
         build(Write { repo, outbound }, fields)
     }))
-}
-
-/// A write whose route is known, and whose fields are yet to be read.
-pub struct Write {
-    pub repo: RepoName,
-    pub outbound: Outbound,
-}
-
-type Build = Box<dyn FnOnce(Write, &mut Fields) -> Result<Route, Refusal> + Send>;
-
-/// Binds what the path said to the function that reads the fields.
-fn with<P: Send + 'static>(
-    from_path: P,
-    build: fn(Write, P, &mut Fields) -> Result<Route, Refusal>,
-) -> Build {
-    Box::new(move |write, fields| build(write, from_path, fields))
 }
 
 fn rerun(

@@ -1,7 +1,27 @@
 //! GitHub: github.com, `*.ghe.com` and Enterprise Server.
 
-use super::{Dialect, Incoming, Route, forge, git};
-use crate::effect::Refusal;
+mod actions;
+mod alias;
+mod answers;
+mod files;
+mod issues;
+mod objects;
+mod pulls;
+mod reads;
+mod reviews;
+mod search;
+mod writes;
+
+use http::{HeaderName, HeaderValue, header};
+
+use super::{Dialect, Incoming, Objects, Outbound, Route, forge, git, lookup::USER_AGENT};
+use crate::effect::{Effect, Refusal};
+
+/// Besides those that pass to every forge.
+const PASSED: [HeaderName; 2] = [
+    HeaderName::from_static("x-github-api-version"),
+    HeaderName::from_static("x-github-next-global-id"),
+];
 
 pub struct GitHub;
 
@@ -10,11 +30,85 @@ impl Dialect for GitHub {
         let Incoming {
             request, service, ..
         } = *incoming;
-        match &forge::segments(incoming.path)[..] {
-            [owner, name, rest @ ..] if git::is_route(rest) => {
-                git::classify(service, request, &[owner, name], rest)
+        let (is_main_host, path) = (
+            request.origin == service.origin,
+            forge::segments(incoming.path),
+        );
+        let (api, root) = service.api();
+        let below_root = path.strip_prefix(&forge::segments(root)[..]);
+        match (below_root.filter(|_| request.origin == *api), &path[..]) {
+            (Some(path), _) => rest(incoming, path),
+            (None, [owner, name, rest @ ..]) if is_main_host && git::is_route(rest) => {
+                git::classify(service, request, &[owner, name], rest).map(without_lfs_uploads)
             }
-            _ => Err(forge::no_such_route(request)),
+            (None, path) => files::classify(incoming, path),
         }
     }
+
+    fn objects(&self) -> Option<&dyn Objects> {
+        Some(self)
+    }
+}
+
+/// `path` is below the root of the REST API.
+fn rest(incoming: &Incoming<'_>, path: &[&str]) -> Result<Route, Refusal> {
+    let reads = incoming.request.is_get();
+    match path {
+        ["repos", owner, name, rest @ ..] => {
+            let repo = forge::repo(incoming.service, &[owner, name])?;
+            let classify = if reads {
+                reads::in_repo
+            } else {
+                writes::classify
+            };
+            classify(incoming, repo, rest)
+        }
+        ["repositories", id, rest @ ..] => Ok(alias::resolve(incoming, forge::number(id)?, rest)),
+        ["search", kind] if reads => search::classify(incoming, kind),
+        _ if reads => reads::outside(incoming, path),
+        _ => Err(forge::no_such_route(incoming.request)),
+    }
+}
+
+/// A request with no body for `root/rest` in the REST API, with the client's query.
+fn to_api(incoming: &Incoming<'_>, root: &str, rest: &[&str]) -> Result<Outbound, Refusal> {
+    let Incoming {
+        request, service, ..
+    } = *incoming;
+    let (origin, api) = service.api();
+    let mut outbound = forge::rebuilt(service, request, &format!("{api}{root}"), rest)?;
+    outbound.origin = origin.clone();
+    let headers = outbound.headers.get_or_insert_default();
+    headers
+        .entry(header::USER_AGENT)
+        .or_insert(HeaderValue::from_static(USER_AGENT));
+    for name in PASSED {
+        headers.extend(
+            request
+                .headers
+                .get(&name)
+                .map(|value| (name, value.clone())),
+        );
+    }
+    Ok(outbound)
+}
+
+/// GitHub has LFS objects sent to a store that strangers share, where no check of ours can stand.
+fn without_lfs_uploads(route: Route) -> Route {
+    let Route::Body(repo, read) = route else {
+        return route;
+    };
+    Route::body(repo, |body| match read(body)? {
+        Route::Call(call)
+            if matches!(*call.effect, Effect::PreparePush { .. })
+                && call.outbound.target.path().ends_with("/objects/batch") =>
+        {
+            Err(
+                Refusal::not_granted("No grant allows uploading Git LFS objects to GitHub.")
+                    .by("repo")
+                    .next("Leave the files that LFS tracks as they are, and push the rest."),
+            )
+        }
+        route => Ok(route),
+    })
 }

@@ -1,0 +1,147 @@
+//! What is taken out of the API's answers: tokens, and what they show of other repositories.
+
+use bytes::Bytes;
+use serde_json::{Map, Value};
+
+use super::GitHub;
+use crate::{
+    dialect::{Answer, Asked, Call, Edited, Incoming, Lookup, Made, Proof, Route, Usual, Voice},
+    effect::{Code, Digest, Refusal, RepoName},
+};
+
+/// All that stays of another repository, or of an issue in one: what it is, and where.
+const IDENTITY: [&str; 16] = [
+    "clone_url",
+    "fork",
+    "full_name",
+    "git_url",
+    "html_url",
+    "id",
+    "name",
+    "node_id",
+    "number",
+    "owner",
+    "private",
+    "pull_request",
+    "repository",
+    "repository_url",
+    "ssh_url",
+    "url",
+];
+
+/// The repositories whose contents an answer may show.
+#[derive(Clone)]
+pub struct Sight(Vec<RepoName>);
+
+impl Sight {
+    pub fn of(incoming: &Incoming<'_>) -> Self {
+        let granted = incoming.grant.repos_on(incoming.service);
+        Self(granted.map(|rule| rule.name.clone()).collect())
+    }
+
+    pub fn and(mut self, repo: &RepoName) -> Self {
+        self.0.push(repo.clone());
+        self
+    }
+
+    pub fn edit(&self, body: &[u8]) -> Result<Edited, Refusal> {
+        // Some questions are answered by the status alone.
+        if body.is_empty() {
+            return Ok(Vec::new().into());
+        }
+        let mut value = serde_json::from_slice(body)
+            .map_err(|_| Refusal::new(Code::UpstreamFailed, "The forge's answer is not JSON."))?;
+        self.clean(&mut value);
+        Ok(value.to_string().into_bytes().into())
+    }
+
+    /// Has the answer to every write that `route` leads to cleaned.
+    pub fn over(self, route: Route) -> Route {
+        match route {
+            Route::Call(call) if call.voice.is_none() => {
+                let usual = Usual {
+                    dialect: &GitHub,
+                    effect: call.effect.clone(),
+                };
+                Call::voiced(call, Cleaned { usual, sight: self }).into()
+            }
+            Route::Ask(repo, ask) => Route::ask(repo, |forge| {
+                Box::pin(async { Ok(self.over(ask(forge).await?)) })
+            }),
+            route => route,
+        }
+    }
+
+    fn clean(&self, value: &mut Value) {
+        match value {
+            Value::Array(entries) => entries.iter_mut().for_each(|entry| self.clean(entry)),
+            Value::Object(object) => {
+                if self.is_foreign(object) {
+                    object.retain(|key, _| IDENTITY.contains(&key.as_str()));
+                }
+                // Both tokens open a private repository to whoever holds them.
+                object.shift_remove("temp_clone_token");
+                if let Some(Value::String(url)) = object.get_mut("download_url") {
+                    url.truncate(url.find('?').unwrap_or(url.len()));
+                }
+                // Of a search's result, even the name would tell what is in a repository.
+                if let Some(Value::Array(found)) = object.get_mut("items") {
+                    found
+                        .retain(|item| !item.as_object().is_some_and(|item| self.is_foreign(item)));
+                }
+                object.values_mut().for_each(|inner| self.clean(inner));
+            }
+            _ => {}
+        }
+    }
+
+    fn is_foreign(&self, object: &Map<String, Value>) -> bool {
+        let text = |key| object.get(key).and_then(Value::as_str);
+        let homes = [
+            text("full_name").filter(|name| name.contains('/')),
+            object
+                .get("repository")
+                .and_then(|repo| repo["full_name"].as_str()),
+            text("repository_url").and_then(|url| Some(url.split_once("/repos/")?.1)),
+        ];
+        let is_seen = |home: &str| {
+            self.0
+                .iter()
+                .any(|repo| repo.as_str().eq_ignore_ascii_case(home))
+        };
+        !homes.into_iter().flatten().all(is_seen)
+    }
+
+    fn answer(&self, answer: Answer) -> Answer {
+        let body: Bytes = self
+            .edit(&answer.body)
+            .map_or(answer.body, |edited| edited.body);
+        Answer { body, ..answer }
+    }
+}
+
+struct Cleaned {
+    usual: Usual,
+    sight: Sight,
+}
+
+impl Voice for Cleaned {
+    fn form(&self) -> Option<Digest> {
+        self.usual.form()
+    }
+
+    fn proof(&self, answer: &Answer) -> Proof {
+        self.usual.proof(answer)
+    }
+
+    fn present(&self, answer: Answer, _: bool) -> Answer {
+        self.sight.answer(answer)
+    }
+
+    fn recall<'a>(&'a self, forge: &'a dyn Lookup, made: &'a Made) -> Asked<'a, Option<Answer>> {
+        Box::pin(async {
+            let answer = self.usual.recall(forge, made).await?;
+            Ok(answer.map(|answer| self.sight.answer(answer)))
+        })
+    }
+}
