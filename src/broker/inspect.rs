@@ -14,9 +14,9 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use super::{Broker, endpoint::Endpoint, session::Share};
 use crate::{
     dialect::{Lookup, Query},
-    effect::{Contents, Refusal, RepoName, Revision, closing},
+    effect::{Commit, Contents, Refusal, RepoName, Revision, closing},
     grant::{BranchState, RepoRule},
-    pack::{self, Spooled},
+    pack::{self, Spool, Spooled},
 };
 
 pub struct Inspection {
@@ -65,6 +65,26 @@ impl Broker {
                 &broker.limits.push,
             )
         }
+    }
+
+    /// The pack and the id that a push of this commit would have.
+    pub(super) async fn compose(
+        self: &Arc<Self>,
+        endpoint: &Arc<Endpoint>,
+        repo: &RepoRule,
+        commit: &Commit,
+        share: &Arc<Share>,
+    ) -> Result<(Arc<Spooled>, Revision), Refusal> {
+        let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(endpoint, repo));
+        let (commit, scratch) = (commit.clone(), share.spool.clone());
+        let work = move || {
+            let (cache, limits) = (&broker.objects, &broker.limits.push);
+            pack::compose(&key, &commit, &mut forge, cache, &scratch, limits)
+        };
+        let (bytes, id) = share.inspect(work).await?;
+        let mut spool = Spool::new(&share.spool);
+        spool.write(&bytes).await?;
+        Ok((spool.finish(true).await?.into(), id))
     }
 
     /// Fetches the trees that a push will be compared with, while the agent is still at work.

@@ -58,9 +58,9 @@ impl Exchange<'_> {
             facts.secrets.extend(rules.take(20));
         }
         match (effect, &repo.push, facts.branch) {
-            (Effect::Push { updates, .. }, Some(rule), Some(state)) => {
-                if let Ok(update) = rule.only_update(updates) {
-                    self.observe_push(endpoint, repo, rule, state, update, facts)
+            (_, Some(rule), Some(state)) if let Some(updates) = effect.updates(None) => {
+                if let Ok(update) = rule.only_update(&updates) {
+                    self.observe_push(endpoint, repo, rule, state, (effect, update), facts)
                         .await?;
                 }
             }
@@ -99,7 +99,7 @@ impl Exchange<'_> {
         repo: &RepoRule,
         rule: &PushRule,
         state: BranchState,
-        update: &RefUpdate,
+        (effect, update): (&Effect, &RefUpdate),
         facts: &mut Facts,
     ) -> Result<(), Refusal> {
         let session = self.session;
@@ -128,8 +128,15 @@ impl Exchange<'_> {
                 return Err(refusal.next("Ask the operator for a grant that names the base."));
             }
         }
+        let (pack, new) = match effect {
+            Effect::Commit { commit, .. } => {
+                let share = &self.session.share;
+                self.broker.compose(endpoint, repo, commit, share).await?
+            }
+            _ => (pack.bytes, new),
+        };
         let inspection = Inspection {
-            pack: pack.bytes,
+            pack,
             state,
             new,
             base: tips.base,

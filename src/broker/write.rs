@@ -39,7 +39,7 @@ impl Exchange<'_> {
         let limits = &self.broker.limits;
         let effect = reservation.permit().scope().effect();
         let patience = match **effect {
-            Effect::Act { .. } => Patience::ForgeWrite,
+            Effect::Act { .. } | Effect::Commit { .. } => Patience::ForgeWrite,
             _ => Patience::Response,
         };
         let request = outgoing.request(

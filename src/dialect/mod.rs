@@ -27,7 +27,7 @@ pub use request::{Request, drop_hop_headers, media_type};
 pub use shape::{Context, Shape};
 
 use crate::{
-    effect::{Refusal, Service, ServiceKind},
+    effect::{Commit, Refusal, RepoName, Service, ServiceKind},
     grant::Grant,
 };
 
@@ -40,6 +40,16 @@ pub trait Dialect: Sync {
     /// How its API shows what writes have made, if it has an API.
     fn objects(&self) -> Option<&dyn Objects> {
         None
+    }
+
+    /// Looks for a commit that its API was asked to make.
+    fn find_commit<'a>(
+        &self,
+        _forge: &'a dyn Lookup,
+        _repo: &'a RepoName,
+        _commit: &'a Commit,
+    ) -> Asked<'a, Option<Made>> {
+        Box::pin(async { Ok(None) })
     }
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Answer, Asked, Dialect, Lookup, Query, git, http::by_status};
-use crate::effect::{Act, Digest, Effect, Refusal, RepoName};
+use crate::effect::{Act, Digest, Effect, Refusal, RepoName, Revision};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Proof {
@@ -25,6 +25,8 @@ pub struct Made {
     /// Its other id: a GraphQL node's, or a GitLab discussion's.
     pub node: Option<String>,
     pub url: Option<String>,
+    /// The id of a commit that the forge made.
+    pub revision: Option<Revision>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,6 +74,7 @@ pub trait Objects: Sync {
             number: object[key].as_u64(),
             node: text("node_id"),
             url: text("html_url"),
+            ..Made::default()
         }
     }
 
@@ -156,6 +159,7 @@ pub async fn find(
         (Effect::Push { repo, updates }, _) => Ok(git::has_landed(forge, repo, updates)
             .await?
             .then(Made::default)),
+        (Effect::Commit { repo, commit }, _) => dialect.find_commit(forge, repo, commit).await,
         (Effect::Act { repo, act }, Some(objects)) if act.creates() => {
             find_listed(objects, forge, sought, repo, act).await
         }

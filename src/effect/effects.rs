@@ -1,10 +1,10 @@
 //! What a request would do, whatever way it was spelled.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Act, Digest, RepoName, Revision, quoted};
+use super::{Act, Commit, Digest, RepoName, Revision, quoted};
 
 /// The serialised form goes into refusals, the audit log and the ledger, so it leaves out
 /// everything that the agent wrote freely.
@@ -33,6 +33,12 @@ pub enum Effect {
         repo: RepoName,
         #[serde(serialize_with = "first_few")]
         updates: Vec<RefUpdate>,
+    },
+    /// A push of one commit that the forge makes itself.
+    Commit {
+        repo: RepoName,
+        #[serde(flatten)]
+        commit: Commit,
     },
     LfsObject {
         repo: RepoName,
@@ -64,6 +70,7 @@ impl Effect {
             Self::Read { repo }
             | Self::PreparePush { repo }
             | Self::Push { repo, .. }
+            | Self::Commit { repo, .. }
             | Self::LfsObject { repo, .. }
             | Self::Act { repo, .. } => Some(repo),
         }
@@ -76,11 +83,20 @@ impl Effect {
         }
     }
 
+    /// The refs that it moves, if it is a kind of push. `made` is the commit that the forge made.
+    pub fn updates(&self, made: Option<Revision>) -> Option<Cow<'_, [RefUpdate]>> {
+        match self {
+            Self::Push { updates, .. } => Some(updates.into()),
+            Self::Commit { commit, .. } => Some(vec![commit.update(made)].into()),
+            _ => None,
+        }
+    }
+
     /// Whether doing it twice is the same as doing it once.
     pub fn is_idempotent(&self) -> bool {
         match self {
             // A push names the revision that it replaces, so only one of two can land.
-            Self::Push { .. } | Self::LfsObject { .. } => true,
+            Self::Push { .. } | Self::Commit { .. } | Self::LfsObject { .. } => true,
             Self::Http { method, .. } => matches!(method.as_str(), "PUT" | "DELETE"),
             Self::Act { act, .. } => act.is_setter(),
             _ => false,
@@ -122,6 +138,7 @@ impl fmt::Display for Effect {
                 write!(f, "a push to {repo}")?;
                 updates.iter().try_for_each(|update| write!(f, " {update}"))
             }
+            Self::Commit { repo, commit } => write!(f, "a commit on {} in {repo}", commit.branch),
             Self::LfsObject { repo, oid, .. } => write!(f, "the LFS object {oid} in {repo}"),
             Self::Act { repo, act } => write!(f, "{} in {repo}", act.resource()),
         }

@@ -2,6 +2,7 @@
 
 mod act;
 pub mod closing;
+mod commit;
 mod contents;
 mod digest;
 mod effects;
@@ -15,6 +16,7 @@ mod service;
 mod target;
 
 pub use act::{Act, Extras, Item, Names, PullRequestEdit, ReviewVerdict};
+pub use commit::{Commit, FileEdit};
 pub use contents::{Action, Change, Contents, Leak, Name, NewCommit, Place, Stray, Update};
 pub use digest::Digest;
 pub use effects::{Effect, RefUpdate};

@@ -132,6 +132,10 @@ fn in_repo<'g>(
             place("push"),
             push::check(repo, updates, facts, &closable).map(Some),
         ),
+        Effect::Commit { commit, .. } => (
+            place("push"),
+            push::check_commit(repo, commit, facts, &closable).map(Some),
+        ),
         Effect::LfsObject { size, .. } => {
             (place("push"), push::check_upload(repo, *size).map(Some))
         }

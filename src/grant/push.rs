@@ -3,7 +3,7 @@
 use super::{
     BranchState, Budget, Facts, PushRule, RepoRule, Retry, closing::Closable, rules::listed,
 };
-use crate::effect::{Code, RefUpdate, Refusal, quoted, shell_word};
+use crate::effect::{Code, Commit, RefUpdate, Refusal, quoted, shell_word};
 
 pub fn check<'g>(
     repo: &'g RepoRule,
@@ -26,6 +26,32 @@ pub fn check<'g>(
             closable.objection(found)
         })?;
     Ok((&rule.budget, Retry::SentAgain))
+}
+
+pub fn check_commit<'g>(
+    repo: &'g RepoRule,
+    commit: &Commit,
+    facts: &Facts,
+    closable: &Closable,
+) -> Result<(&'g Budget, Retry), Refusal> {
+    let (rule, updates) = (rule(repo)?, [commit.update(None)]);
+    rule.only_update(&updates)?;
+    if rule.contents.authors.is_some() || rule.contents.committers.is_some() {
+        let message =
+            "This task's commits must have certain addresses, and the forge would choose its own.";
+        return Err(Refusal::not_granted(message).next("git commit && git push origin HEAD"));
+    }
+    let (state, branch) = (state(facts)?, &rule.branch);
+    state.require(branch, facts.tip)?;
+    if state.expected != Some(commit.parent) {
+        let parent = commit.parent.short();
+        let message =
+            format!("The commit is to follow {parent}, which is not the head of {branch}.");
+        return Err(Refusal::new(Code::StaleRevision, message).next(
+            "Read the branch: an earlier try may have made this commit. If it is absent, push it first.",
+        ));
+    }
+    check(repo, &updates, facts, closable)
 }
 
 pub fn check_upload(repo: &RepoRule, size: u64) -> Result<(&Budget, Retry), Refusal> {

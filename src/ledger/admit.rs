@@ -256,7 +256,7 @@ fn check_branch(
     record: &EffectRecord,
     intent: &Intent,
 ) -> std::result::Result<(), Refusal> {
-    let Effect::Push { updates, .. } = &*record.effect else {
+    let Some(updates) = record.effect.updates(None) else {
         return Ok(());
     };
     let branches = task
@@ -292,7 +292,9 @@ impl Intent {
             Effect::Act { repo, act } => {
                 Some(in_task(format!("{repo} {}", act.resource()).as_bytes()))
             }
-            Effect::Push { repo, .. } => Some(in_task(format!("{repo} push").as_bytes())),
+            Effect::Push { repo, .. } | Effect::Commit { repo, .. } => {
+                Some(in_task(format!("{repo} push").as_bytes()))
+            }
             Effect::LfsObject { repo, oid, .. } => {
                 Some(in_task(format!("{repo} {oid}").as_bytes()))
             }

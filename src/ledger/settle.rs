@@ -206,9 +206,9 @@ fn update_task(task: &mut TaskRecord, record: &EffectRecord) {
             task.repo_of(&record.service, &record.effect),
             &*record.effect,
         ) {
-            (Some(repo), Effect::Push { updates, .. }) => {
+            (Some(repo), effect) if let Some(updates) = effect.updates(record.made.revision) => {
                 repo.pushes += 1;
-                for update in updates {
+                for update in &*updates {
                     // A new attempt may have read the tip afresh since.
                     let state = repo.branches.get_mut(&update.name);
                     if let Some(state) = state.filter(|state| state.expected == update.old) {

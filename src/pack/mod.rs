@@ -5,6 +5,7 @@
 
 mod baseline;
 mod cache;
+mod compose;
 mod decode;
 mod diff;
 mod fault;
@@ -30,6 +31,7 @@ mod warm;
 mod wire;
 
 pub use cache::Cache;
+pub use compose::compose;
 pub use inspect::{Forge, Push, inspect};
 pub use spool::{Spool, SpoolSpace, Spooled};
 pub use warm::warm;
