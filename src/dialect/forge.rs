@@ -99,6 +99,18 @@ pub fn use_git_instead(request: &Request) -> Refusal {
 }
 
 impl Outbound {
+    /// Another request to the same place, with no body.
+    pub fn bare_copy(&self) -> Self {
+        Self {
+            origin: self.origin.clone(),
+            audience: self.audience,
+            method: self.method.clone(),
+            target: self.target.clone(),
+            headers: self.headers.clone(),
+            content: Content::Empty,
+        }
+    }
+
     /// A write is made of its parsed fields alone, so the client's query goes.
     pub fn carrying(
         mut self,
@@ -124,11 +136,19 @@ impl Outbound {
 
     /// Sends `fields` as JSON, with the write's marker at the end of the text in `fields[key]`.
     pub fn marked_json(self, fields: Value, key: &'static str) -> Result<Self, Refusal> {
+        self.marked_json_at(fields, vec![key])
+    }
+
+    /// The same, for text that `path` leads to through nested objects.
+    pub fn marked_json_at(self, fields: Value, path: Vec<&'static str>) -> Result<Self, Refusal> {
         let build = move |marker: &str| {
             let mut fields = fields.clone();
-            let text = fields[key].as_str().unwrap_or_default();
+            let place = path
+                .iter()
+                .fold(&mut fields, |object, key| &mut object[key]);
+            let text = place.as_str().unwrap_or_default();
             let gap = if text.is_empty() { "" } else { "\n\n" };
-            fields[key] = format!("{text}{gap}{marker}").into();
+            *place = format!("{text}{gap}{marker}").into();
             Bytes::from(fields.to_string())
         };
         self.carrying("application/json", Content::Marked(Box::new(build)))

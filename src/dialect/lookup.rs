@@ -39,6 +39,21 @@ impl Query {
         )
     }
 
+    /// `operation` is what follows the keyword, and can only be a query's: a server runs nothing
+    /// from a document of several operations when, as here, none is named to run.
+    pub fn graphql(service: &Service, operation: &str, variables: Value) -> Self {
+        let head = http::Request::post(service.graphql_path())
+            .header(header::CONTENT_TYPE, "application/json");
+        let body =
+            serde_json::json!({"query": format!("query {operation}"), "variables": variables});
+        Self::new(
+            service.api().0,
+            Audience::Api,
+            head,
+            body.to_string().into(),
+        )
+    }
+
     /// One stateless command of git's protocol version 2.
     pub fn upload_pack(service: &Service, repo: &RepoName, command: Vec<u8>) -> Self {
         let head = http::Request::post(format!("{}/{repo}.git/git-upload-pack", service.prefix))

@@ -123,6 +123,12 @@ impl Service {
         }
     }
 
+    /// The path of GitHub's GraphQL API, at the origin of its REST API.
+    pub fn graphql_path(&self) -> String {
+        let root = if self.siblings.is_empty() { "/api" } else { "" };
+        format!("{}{root}/graphql", self.prefix)
+    }
+
     /// Only GitLab numbers pull requests apart from issues.
     pub fn pull_request(&self, number: u64) -> Item {
         match self.kind {

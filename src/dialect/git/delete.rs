@@ -8,44 +8,48 @@ use crate::{
     dialect::{
         Answer, Asked, Audience, Call, Content, Lookup, Made, Outbound, Proof, Route, Voice,
     },
-    effect::{Branch, Digest, Effect, RefUpdate, RepoName, Target},
+    effect::{Branch, Digest, Effect, RefUpdate, Refusal, RepoName, Target},
 };
 
 /// `deleted` is the answer that the client's route gives on success.
 pub fn delete_branch(repo: RepoName, branch: Branch, deleted: Answer) -> Route {
     Route::ask(Some(repo.clone()), move |forge| {
-        Box::pin(async move {
-            let (service, name) = (forge.service(), branch.full_ref());
-            let old = read_refs(forge, &repo, std::slice::from_ref(&name), None)
-                .await?
-                .tip(&name);
-            let commands = Commands::only(RefUpdate {
-                name,
-                old,
-                new: None,
-            });
-            let outbound = Outbound {
-                origin: service.origin.clone(),
-                audience: Audience::Git,
-                method: Method::POST,
-                target: Target::from_text(&format!(
-                    "{}/{repo}.git/git-receive-pack",
-                    service.prefix
-                ))?,
-                headers: Some(HeaderMap::new()),
-                content: Content::Empty,
-            };
-            let outbound = outbound.carrying(RECEIVE_PACK, Content::Built(commands.rebuilt()?))?;
-            let call = Call::new(
-                Effect::Push {
-                    repo,
-                    updates: commands.updates,
-                },
-                outbound,
-            );
-            Ok(call.voiced(Deletion(deleted)).into())
-        })
+        Box::pin(async move { Ok(deletion(forge, repo, branch, deleted).await?.into()) })
     })
+}
+
+pub async fn deletion(
+    forge: &dyn Lookup,
+    repo: RepoName,
+    branch: Branch,
+    deleted: Answer,
+) -> Result<Call, Refusal> {
+    let (service, name) = (forge.service(), branch.full_ref());
+    let old = read_refs(forge, &repo, std::slice::from_ref(&name), None)
+        .await?
+        .tip(&name);
+    let commands = Commands::only(RefUpdate {
+        name,
+        old,
+        new: None,
+    });
+    let outbound = Outbound {
+        origin: service.origin.clone(),
+        audience: Audience::Git,
+        method: Method::POST,
+        target: Target::from_text(&format!("{}/{repo}.git/git-receive-pack", service.prefix))?,
+        headers: Some(HeaderMap::new()),
+        content: Content::Empty,
+    };
+    let outbound = outbound.carrying(RECEIVE_PACK, Content::Built(commands.rebuilt()?))?;
+    let call = Call::new(
+        Effect::Push {
+            repo,
+            updates: commands.updates,
+        },
+        outbound,
+    );
+    Ok(call.voiced(Deletion(deleted)))
 }
 
 struct Deletion(Answer);

@@ -4,6 +4,7 @@ mod actions;
 mod alias;
 mod answers;
 mod files;
+mod graphql;
 mod issues;
 mod objects;
 mod pulls;
@@ -14,8 +15,11 @@ mod writes;
 
 use http::{HeaderName, HeaderValue, header};
 
-use super::{Dialect, Incoming, Objects, Outbound, Route, forge, git, lookup::USER_AGENT};
-use crate::effect::{Effect, Refusal};
+use super::{
+    Asked, Dialect, Incoming, Lookup, Made, Objects, Outbound, Route, forge, git,
+    lookup::USER_AGENT,
+};
+use crate::effect::{Commit, Effect, Refusal, RepoName};
 
 /// Besides those that pass to every forge.
 const PASSED: [HeaderName; 2] = [
@@ -35,6 +39,9 @@ impl Dialect for GitHub {
             forge::segments(incoming.path),
         );
         let (api, root) = service.api();
+        if request.origin == *api && request.target.path() == service.graphql_path() {
+            return graphql::classify(incoming);
+        }
         let below_root = path.strip_prefix(&forge::segments(root)[..]);
         match (below_root.filter(|_| request.origin == *api), &path[..]) {
             (Some(path), _) => rest(incoming, path),
@@ -47,6 +54,15 @@ impl Dialect for GitHub {
 
     fn objects(&self) -> Option<&dyn Objects> {
         Some(self)
+    }
+
+    fn find_commit<'a>(
+        &self,
+        forge: &'a dyn Lookup,
+        repo: &'a RepoName,
+        commit: &'a Commit,
+    ) -> Asked<'a, Option<Made>> {
+        Box::pin(graphql::find_commit(forge, repo, commit))
     }
 }
 

@@ -120,7 +120,7 @@ pub fn reply(
 }
 
 /// Where in the diff a comment stands.
-fn place(fields: &mut Fields) -> Result<Value, Refusal> {
+pub fn place(fields: &mut Fields) -> Result<Value, Refusal> {
     let mut place = json!({"path": fields.required_text("path")?});
     for name in ["position", "line", "start_line"] {
         place[name] = fields.number(name)?.filter(|line| *line != 0).into();
@@ -131,7 +131,11 @@ fn place(fields: &mut Fields) -> Result<Value, Refusal> {
     Ok(given(place))
 }
 
-fn one_of(fields: &mut Fields, name: &str, choices: &[&str]) -> Result<Option<String>, Refusal> {
+pub fn one_of(
+    fields: &mut Fields,
+    name: &str,
+    choices: &[&str],
+) -> Result<Option<String>, Refusal> {
     match fields.text(name)?.filter(|text| !text.is_empty()) {
         Some(other) if !choices.contains(&other.as_str()) => Err(Refusal::ambiguous(format!(
             "The field {name} must be {}, not {}.",
