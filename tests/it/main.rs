@@ -15,6 +15,8 @@ mod forge_reads;
 mod forge_retries;
 mod forge_writes;
 mod framing;
+mod github_reads;
+mod github_writes;
 mod hosts;
 mod http_retries;
 mod http_rules;

@@ -23,10 +23,11 @@ impl Authority {
         self.0.pem()
     }
 
-    /// The TLS settings of a server that this authority vouches for as `host`.
-    pub fn certify(&self, host: &str) -> Result<Arc<ServerConfig>> {
+    /// The TLS settings of a server that this authority vouches for as `hosts`, which spaces separate.
+    pub fn certify(&self, hosts: &str) -> Result<Arc<ServerConfig>> {
         let key = KeyPair::generate()?;
-        let leaf = CertificateParams::new([host.to_owned()])?.signed_by(&key, &self.0)?;
+        let names: Vec<_> = hosts.split(' ').map(String::from).collect();
+        let leaf = CertificateParams::new(names)?.signed_by(&key, &self.0)?;
         let config = ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()

@@ -56,6 +56,22 @@ pub struct Repo {
 }
 
 impl Repo {
+    /// A bare repository on `disk` with one commit on main, which is served below `url`.
+    pub(super) fn seeded(disk: &Arc<Shell>, url: &str, name: String) -> Self {
+        let direct = disk.path(&format!("{name}.git")).display().to_string();
+        disk.ok(&format!(
+            "git init -q -b main {name}.seed; cd {name}.seed; echo Hello > README.md; git add .
+             git commit -qm Start; git clone -q --bare . {direct}
+             git -C {direct} config receive.advertisePushOptions true"
+        ));
+        Self {
+            url: format!("{url}/{name}.git"),
+            name,
+            outside: disk.clone(),
+            direct,
+        }
+    }
+
     pub fn read_rules(&self) -> String {
         format!("[[repo]]\nservice = 'forge'\nname = '{}'\n", self.name)
     }
@@ -158,17 +174,6 @@ impl Forge for GitServer {
 
     fn repo(&self) -> Repo {
         let name = format!("acme/r{}", random());
-        let direct = self.disk.path(&format!("{name}.git")).display().to_string();
-        self.disk.ok(&format!(
-            "git init -q -b main {name}.seed; cd {name}.seed; echo Hello > README.md; git add .
-             git commit -qm Start; git clone -q --bare . {direct}
-             git -C {direct} config receive.advertisePushOptions true"
-        ));
-        Repo {
-            url: format!("https://git.example.test/{name}.git"),
-            name,
-            outside: self.disk.clone(),
-            direct,
-        }
+        Repo::seeded(&self.disk, "https://git.example.test", name)
     }
 }

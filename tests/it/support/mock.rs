@@ -181,7 +181,10 @@ impl Record {
 }
 
 fn is_write(request: &Request<Bytes>) -> bool {
-    !request.method().is_safe() && !request.uri().path().ends_with("/git-upload-pack")
+    let path = request.uri().path();
+    let is_query =
+        path.ends_with("/graphql") && memchr::memmem::find(request.body(), b"\"mutation").is_none();
+    !request.method().is_safe() && !path.ends_with("/git-upload-pack") && !is_query
 }
 
 /// Answers `{"number":1}`, `{"number":2}` and so on, so that a replay can be told from a repeat.

@@ -5,6 +5,7 @@ mod api;
 mod broker;
 mod forge;
 mod gitea;
+mod github;
 #[path = "../../../examples/tour/local/mod.rs"]
 mod local;
 mod mock;
@@ -24,6 +25,7 @@ pub use broker::{Broker, Site};
 pub(crate) use forge::on_each_forge;
 pub use forge::{BRANCH, Forge, GitServer, Repo};
 pub use gitea::{Gitea, token as gitea_token};
+pub use github::{GitHub, Kind, LOG, STORE, TEMPORARY};
 pub use local::server::{Answer, answer, header};
 pub use local::tls::Authority;
 pub use mock::{Fault, Mock, numbered, streamed};
@@ -83,7 +85,6 @@ pub fn has(program: &str) -> bool {
 }
 
 /// A file of a package that `tests/run` installs. If it is not there, says that the test is skipped.
-#[allow(dead_code, reason = "only the GitHub tests read published files")]
 pub fn published(file: &str) -> Option<std::path::PathBuf> {
     let path = std::env::var_os("TEST_PACKAGES").map(|all| std::path::Path::new(&all).join(file));
     let path = path.filter(|path| path.exists());

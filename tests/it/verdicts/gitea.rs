@@ -90,7 +90,7 @@ impl Scene {
     }
 
     fn thread(&self, pull: Pull) -> Value {
-        let reviews = format!("/pulls/{}/reviews", number(pull));
+        let reviews = format!("/pulls/{}/reviews", pull.number());
         let review = &self.gitea.get(&self.repo, &reviews)[0]["id"];
         self.gitea
             .get(&self.repo, &format!("{reviews}/{review}/comments"))[0]["id"]
@@ -109,7 +109,7 @@ impl Scene {
     }
 
     fn spell(&self, case: Case) -> (&'static str, String, Value) {
-        let pull = |pull, rest: &str| format!("/pulls/{}{rest}", number(pull));
+        let pull = |pull: Pull, rest: &str| format!("/pulls/{}{rest}", pull.number());
         let (text, nothing) = (json!({"body": "Edited."}), json!({}));
         match case {
             Case::Read | Case::ReadAnotherRepository => ("GET", "/issues/1".into(), nothing),
@@ -120,7 +120,7 @@ impl Scene {
             ),
             Case::Retitle(which) => (
                 "PATCH",
-                format!("/issues/{}", number(which)),
+                format!("/issues/{}", which.number()),
                 json!({"title": "WIP: Better"}),
             ),
             Case::Retarget(which, base) => ("PATCH", pull(which, ""), json!({"base": base})),
@@ -133,7 +133,7 @@ impl Scene {
                 json!({"body": body}),
             ),
             Case::CommentOnPull(which) => {
-                ("POST", format!("/issues/{}/comments", number(which)), text)
+                ("POST", format!("/issues/{}/comments", which.number()), text)
             }
             Case::EditOwnComment => (
                 "PATCH",
@@ -219,13 +219,5 @@ impl Route for Scene {
 
     fn writes(&self) -> usize {
         self.gitea.relay().writes()
-    }
-}
-
-fn number(pull: Pull) -> u64 {
-    match pull {
-        Pull::Granted => 3,
-        Pull::Other => 4,
-        Pull::Own => 5,
     }
 }

@@ -2,6 +2,7 @@
 //! of spelling them.
 
 mod gitea;
+mod github;
 
 use crate::support::*;
 
@@ -68,6 +69,17 @@ pub enum Pull {
     /// Someone else's, which the grant names.
     Granted,
     Other,
+}
+
+impl Pull {
+    /// On a forge that numbers issues and pull requests together.
+    fn number(self) -> u64 {
+        match self {
+            Self::Granted => 3,
+            Self::Other => 4,
+            Self::Own => 5,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
