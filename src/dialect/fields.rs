@@ -7,6 +7,8 @@ use serde_json::Value;
 use super::{Request, Route, client_credentials::is_credential_field, json};
 use crate::effect::{Refusal, RepoName, quoted};
 
+const MOST_FIELDS: usize = 1000;
+
 /// Names are in lower case, as Go's decoder ignores case.
 pub struct Fields(BTreeMap<String, Value>);
 
@@ -96,6 +98,28 @@ impl Fields {
         fields.add_object(object).map(|()| fields)
     }
 
+    /// Reads an object, which a form spells `name[key]=value`. What `read` leaves is refused.
+    pub fn nested<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&mut Self) -> Result<T, Refusal>,
+    ) -> Result<Option<T>, Refusal> {
+        let mut inner = Self::of(self.0.remove(name).unwrap_or_default())?;
+        let start = format!("{name}[");
+        for (key, value) in self.0.extract_if(.., |key, _| key.starts_with(&start)) {
+            inner.add(&key[start.len()..].replacen(']', "", 1), value)?;
+        }
+        if inner.0.is_empty() {
+            return Ok(None);
+        }
+        let read = read(&mut inner)?;
+        inner.finish().map(|()| Some(read))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|value| !value.is_null())
+    }
+
     fn scalar<T: std::str::FromStr>(
         &mut self,
         name: &str,
@@ -112,8 +136,11 @@ impl Fields {
     }
 
     fn add_object(&mut self, object: Value) -> Result<(), Refusal> {
-        let Value::Object(object) = object else {
-            return Err(Refusal::ambiguous("Expected a JSON object."));
+        let object = match object {
+            Value::Object(object) => object,
+            // Go clients send this where there is nothing to set.
+            Value::Null => return Ok(()),
+            _ => return Err(Refusal::ambiguous("Expected a JSON object.")),
         };
         object
             .into_iter()
@@ -145,11 +172,23 @@ impl Fields {
         {
             return Err(Refusal::ambiguous("The form is not UTF-8."));
         }
-        form_urlencoded::parse(form).try_for_each(|(name, value)| self.add(&name, value.into()))
+        form_urlencoded::parse(form).try_for_each(|(name, value)| match name.strip_suffix("[]") {
+            Some(name) => self.append(name, value.into()),
+            None => self.add(&name, value.into()),
+        })
+    }
+
+    /// Rails spells a list `name[]=a&name[]=b`.
+    fn append(&mut self, name: &str, entry: Value) -> Result<(), Refusal> {
+        match self.0.get_mut(name) {
+            Some(Value::Array(entries)) if entries.len() < MOST_FIELDS => entries.push(entry),
+            Some(Value::Array(_)) => return Err(too_many()),
+            _ => self.add(name, vec![entry].into())?,
+        }
+        Ok(())
     }
 
     fn add(&mut self, name: &str, value: Value) -> Result<(), Refusal> {
-        const MOST_FIELDS: usize = 1000;
         if is_credential_field(name, value.as_str().unwrap_or_default(), &[])? {
             return Ok(());
         }
@@ -158,12 +197,14 @@ impl Fields {
                 "The field {} is given twice.",
                 quoted(name)
             ))),
-            None if self.0.len() > MOST_FIELDS => Err(Refusal::ambiguous(format!(
-                "The request has more than {MOST_FIELDS} fields."
-            ))),
+            None if self.0.len() > MOST_FIELDS => Err(too_many()),
             None => Ok(()),
         }
     }
+}
+
+fn too_many() -> Refusal {
+    Refusal::ambiguous(format!("The request has more than {MOST_FIELDS} fields."))
 }
 
 fn is_empty(value: &Value) -> bool {

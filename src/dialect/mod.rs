@@ -8,6 +8,7 @@ mod forge;
 pub mod git;
 mod gitea;
 mod github;
+mod gitlab;
 mod http;
 mod json;
 mod lookup;
@@ -66,7 +67,8 @@ pub fn of(kind: ServiceKind) -> &'static dyn Dialect {
     match kind {
         ServiceKind::Gitea => &gitea::Gitea,
         ServiceKind::GitHub => &github::GitHub,
-        ServiceKind::Git | ServiceKind::GitLab => &git::PlainGit,
+        ServiceKind::GitLab => &gitlab::GitLab,
+        ServiceKind::Git => &git::PlainGit,
         ServiceKind::Http => &http::PlainHttp,
     }
 }

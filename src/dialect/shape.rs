@@ -36,7 +36,7 @@ impl Shape {
             .any(|end| path.ends_with(end))
         {
             Self::GitText
-        } else if path.contains("/info/lfs/") {
+        } else if path.contains("/info/lfs/") || path.contains("/gitlab-lfs/") {
             Self::Lfs
         } else {
             Self::Problem

@@ -100,7 +100,9 @@ pub fn classify(
     let repo = forge::repo(service, &[name.strip_suffix(".git").unwrap_or(&name)])?;
     let mut outbound = rebuilt(service, request, &repo, rest)?;
     match (&request.method, rest) {
-        (_, ["info", "lfs", rest @ ..]) => lfs::classify(request, repo, outbound, rest),
+        (_, ["info", "lfs", rest @ ..] | ["gitlab-lfs", rest @ ..]) => {
+            lfs::classify(request, repo, outbound, rest)
+        }
         (&Method::GET | &Method::HEAD, ["info", "refs"]) => {
             let asked = discovered_service(request)?;
             outbound.target = outbound.target.with_query(&format!("service={asked}"))?;
