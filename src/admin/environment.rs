@@ -75,6 +75,7 @@ impl Environment {
         variables
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .chain(for_gh(grant))
+            .chain(for_glab(grant))
             .collect()
     }
 }
@@ -106,4 +107,23 @@ fn for_gh(grant: &Grant) -> Vec<(String, String)> {
         .chain(host)
         .map(|(name, value)| (name.to_owned(), value))
         .collect()
+}
+
+/// glab wants a token, and knows no instance but gitlab.com unless one is named. Naming one hides
+/// every other, so with several that is left to the task.
+fn for_glab(grant: &Grant) -> Vec<(String, String)> {
+    let services = grant.services.iter();
+    let services = Vec::from_iter(services.filter(|service| service.kind == ServiceKind::GitLab));
+    let mut variables = Vec::new();
+    let mut set = |name: &str, value: String| variables.push((name.to_owned(), value));
+    if !services.is_empty() {
+        set("GITLAB_TOKEN", PLACEHOLDER.into());
+    }
+    if let [only] = services[..] {
+        set("GITLAB_HOST", only.origin.to_string());
+        if let Some(folder) = only.prefix.strip_prefix('/') {
+            set("GITLAB_SUBFOLDER", folder.into());
+        }
+    }
+    variables
 }

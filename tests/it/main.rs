@@ -17,6 +17,7 @@ mod forge_writes;
 mod framing;
 mod github_reads;
 mod github_writes;
+mod gitlab;
 mod hosts;
 mod http_retries;
 mod http_rules;

@@ -60,14 +60,16 @@ const LINKS: &[&str] = &[
     "releases/*/downloads/**",
 ];
 
-/// Parameters that reach outside the project. Rendered text shows the titles of what it mentions.
-const WIDENING: [&str; 5] = [
+/// Parameters that reach outside the project.
+const WIDENING: &[&str] = &[
     "from_project_id",
     "include_ancestors",
     "include_parent_milestones",
-    "include_html_description",
-    "render_html",
 ];
+
+/// Rendered text shows the titles of what it mentions, in any project. glab asks for it and does
+/// not use it, so these are left out rather than refused.
+const RENDERING: &[&str] = &["include_html_description", "render_html"];
 
 /// `outbound` is for `rest`, which follows `/api/v4/projects/ID`.
 pub fn project(
@@ -80,13 +82,7 @@ pub fn project(
     if !download && !fits_any(READS, rest) {
         return Err(forge::no_such_route(request));
     }
-    check_query(request)?;
-    if rest == ["labels"] {
-        // The default is to list the groups' labels too. Of two values, Rack takes the last.
-        let asked = request.target.query().into_iter();
-        let query: Vec<_> = asked.chain(["include_ancestor_groups=false"]).collect();
-        outbound.target = outbound.target.with_query(&query.join("&"))?;
-    }
+    outbound.target = outbound.target.with_query(&narrowed(request, rest)?)?;
     let call = Call {
         download,
         ..forge::read(repo, outbound)
@@ -154,20 +150,32 @@ fn fits(pattern: &str, path: &[&str]) -> bool {
     path.next().is_none()
 }
 
-/// Rack has split at `;` too, and has read `[name]` as `name`.
-fn check_query(request: &Request) -> Result<(), Refusal> {
-    let pairs = request.target.query().unwrap_or_default().split(['&', ';']);
-    for (name, value) in pairs.filter_map(|pair| pair.split_once('=')) {
-        let name = decoded(name);
-        let widening = WIDENING.iter().find(|known| name.contains(**known));
-        if let Some(name) = widening.filter(|_| !value.eq_ignore_ascii_case("false")) {
-            let message = format!("With {name} this would read outside the project.");
-            return Err(Refusal::new(Code::RepoNotGranted, message)
-                .by("repo")
-                .next("Send the request without that parameter."));
-        }
+/// The client's query, held to the project.
+fn narrowed(request: &Request, rest: &[&str]) -> Result<String, Refusal> {
+    let query = request.target.query().unwrap_or_default();
+    if let Some(name) = first_set(WIDENING, query) {
+        let message = format!("With {name} this would read outside the project.");
+        return Err(Refusal::new(Code::RepoNotGranted, message)
+            .by("repo")
+            .next("Send the request without that parameter."));
     }
-    Ok(())
+    let pairs = query.split_terminator('&');
+    let pairs = pairs.filter(|pair| first_set(RENDERING, pair).is_none());
+    // The default is to list the groups' labels too. Of two values, Rack takes the last.
+    let own_labels = (rest == ["labels"]).then_some("include_ancestor_groups=false");
+    Ok(Vec::from_iter(pairs.chain(own_labels)).join("&"))
+}
+
+/// Some versions of Rack split at `;` too, and read `[name]` as `name`.
+fn first_set(names: &[&'static str], query: &str) -> Option<&'static str> {
+    let pairs = query.split(['&', ';']);
+    pairs
+        .filter_map(|pair| pair.split_once('='))
+        .find_map(|(given, value)| {
+            let given = decoded(given);
+            let name = names.iter().find(|name| given.contains(**name))?;
+            (!value.eq_ignore_ascii_case("false")).then_some(*name)
+        })
 }
 
 /// A maintainer's view of a project has the token that registers runners, and its mirror's URL.

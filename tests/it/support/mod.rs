@@ -6,6 +6,7 @@ mod broker;
 mod forge;
 mod gitea;
 mod github;
+mod gitlab;
 #[path = "../../../examples/tour/local/mod.rs"]
 mod local;
 mod mock;
@@ -26,6 +27,7 @@ pub(crate) use forge::on_each_forge;
 pub use forge::{BRANCH, Forge, GitServer, Repo};
 pub use gitea::{Gitea, token as gitea_token};
 pub use github::{GitHub, Kind, LOG, STORE, TEMPORARY};
+pub use gitlab::GitLab;
 pub use local::server::{Answer, answer, header};
 pub use local::tls::Authority;
 pub use mock::{Fault, Mock, numbered, streamed};

@@ -3,6 +3,7 @@
 
 mod gitea;
 mod github;
+mod gitlab;
 
 use crate::support::*;
 
