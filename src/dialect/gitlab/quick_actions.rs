@@ -7,22 +7,20 @@
 /// The text as it is checked and sent.
 pub fn defused(text: &str) -> String {
     // GitLab drops carriage returns before it looks, so `/mer\rge` is a command.
-    let text = text.replace('\r', "");
-    let mut defused = String::with_capacity(text.len());
-    let (mut rest, mut is_blank) = (text.as_str(), true);
+    let mut text = text.replace('\r', "");
+    // At the very start a space would not last, if the text is ever trimmed.
+    let trimmed = text.trim_start_matches(|c: char| c.is_whitespace() || c.is_control());
+    if is_command(trimmed) {
+        text.insert(text.len() - trimmed.len(), '\\');
+    }
+    let (mut defused, mut rest) = (String::with_capacity(text.len()), text.as_str());
     while !rest.is_empty() {
         let block;
         (block, rest) = rest.split_at(next_block(rest));
-        let has_command = block.lines().any(is_command);
-        for line in block.split_inclusive('\n') {
-            match has_command {
-                // Trimming the text would take away a space here.
-                true if is_blank && is_command(line) => defused.push('\\'),
-                true => defused.push(' '),
-                false => {}
-            }
-            defused.push_str(line);
-            is_blank &= line.trim().is_empty();
+        if block.lines().any(is_command) {
+            defused.extend(block.split_inclusive('\n').flat_map(|line| [" ", line]));
+        } else {
+            defused.push_str(block);
         }
     }
     defused
@@ -67,6 +65,7 @@ mod tests {
     fn commands_leave_the_first_column() {
         for (text, expected) in [
             ("/merge", "\\/merge"),
+            (" /merge", " \\/merge"),
             ("\n \n/close\n/LABEL ~a", "\n \n\\/close\n /LABEL ~a"),
             ("Done.\r\n\r/mer\rge\t\r\n", "Done.\n /merge\t\n"),
             ("> Quoted\n/not_yet_known x", "> Quoted\n /not_yet_known x"),

@@ -124,7 +124,7 @@ impl Api {
                 let name = name.replace("%2F", "/");
                 let mut pipelines = self.list(project, &["pipelines"]).iter();
                 Some(
-                    json!({"id": "0".repeat(40), "last_pipeline": pipelines.rfind(|p| p["ref"] == name)}),
+                    json!({"id": "0".repeat(40), "last_pipeline": pipelines.rfind(|p| p["ref"] == name || p["sha"] == name)}),
                 )
             }
             ["merge_requests", _, "approval_state"] => Some(json!({"rules": []})),
