@@ -37,6 +37,7 @@ impl Objects for GitLab {
             number: first_note(object)[key].as_u64(),
             node: object["id"].as_str().map(str::to_owned),
             url: object["web_url"].as_str().map(str::to_owned),
+            ..Made::default()
         }
     }
 

@@ -84,6 +84,14 @@ fn no_text_runs_a_quick_action() {
 }
 
 #[test]
+fn a_carriage_return_hides_no_closing_keyword() {
+    let scene = Scene::with("[repo.pull_request]\ncloses = [1]");
+    let open = |text| scene.open(json!({"title": "Fix", "description": text}));
+    open("Imple\rments #2").refused_somehow().says("#2");
+    open("Imple\rments #1").is(201).says("Implements #1");
+}
+
+#[test]
 fn query_form_and_json_are_one_request() {
     let scene = Scene::with(RULES);
     let form = "title=Fix&source_branch=agent%2Ffix&target_branch=main&labels[]=bug&labels%5B%5D=docs&reviewer_ids[]=3";
