@@ -32,8 +32,8 @@ pub struct Environment {
     pub proxy: String,
     pub bundle: String,
     pub ca_certificate: String,
-    /// For each service, the variable in which clients look for its credential.
-    pub placeholders: HashMap<Arc<str>, String>,
+    /// For each service, the variables in which clients look for its credential.
+    pub placeholders: HashMap<Arc<str>, Vec<String>>,
 }
 
 impl Environment {
@@ -61,17 +61,19 @@ impl Environment {
             .services
             .iter()
             .filter_map(|service| self.placeholders.get(&service.name));
-        let variables = (placeholders.map(|name| (name.as_str(), PLACEHOLDER)))
-            .chain(PROXY.map(|name| (name, url.as_str())))
-            .chain(BUNDLE.map(|name| (name, self.bundle.as_str())))
-            .chain([
-                ("NO_PROXY", direct),
-                ("no_proxy", direct),
-                ("NODE_EXTRA_CA_CERTS", &self.ca_certificate),
-                ("NODE_USE_ENV_PROXY", "1"),
-                // Spares git a 407 on every connection.
-                ("GIT_HTTP_PROXY_AUTHMETHOD", "basic"),
-            ]);
+        let variables = (placeholders
+            .flatten()
+            .map(|name| (name.as_str(), PLACEHOLDER)))
+        .chain(PROXY.map(|name| (name, url.as_str())))
+        .chain(BUNDLE.map(|name| (name, self.bundle.as_str())))
+        .chain([
+            ("NO_PROXY", direct),
+            ("no_proxy", direct),
+            ("NODE_EXTRA_CA_CERTS", &self.ca_certificate),
+            ("NODE_USE_ENV_PROXY", "1"),
+            // Spares git a 407 on every connection.
+            ("GIT_HTTP_PROXY_AUTHMETHOD", "basic"),
+        ]);
         variables
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .chain(for_gh(grant))

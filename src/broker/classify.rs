@@ -3,12 +3,16 @@
 use std::{io::Read, sync::Arc};
 
 use super::{
+    access::Access,
     endpoint::Endpoint,
     payload::{Bound, Held, Syntax},
     sequence::Exchange,
 };
 use crate::{
-    dialect::{Call, Combine, Content, Incoming, Outbound, ReadBody, Request, Route, Shape, git},
+    dialect::{
+        Answer, Call, Combine, Content, Incoming, Outbound, ReadBody, Request, Route, Shape,
+        exchange, git,
+    },
     effect::{Effect, Refusal, RepoName, Service},
     grant::Facts,
     pack::Spooled,
@@ -27,10 +31,16 @@ pub struct Classified {
 pub enum Calls {
     One(Classified),
     Several(Vec<Classified>, Combine),
+    /// A request for a token of this service, and the answer that holds the placeholder.
+    TokenExchange(Arc<Service>, Answer),
 }
 
 impl Exchange<'_> {
     pub async fn classify(&mut self, request: &Request) -> Result<Calls, Refusal> {
+        let grant = &self.session.grant;
+        if let Some(exchange) = self.broker.endpoints.token_urls.answer(grant, request) {
+            return exchange.map(|(service, answer)| Calls::TokenExchange(service, answer));
+        }
         let link = request
             .is_get()
             .then(|| self.session.links.find(&request.origin, &request.target));
@@ -51,7 +61,6 @@ impl Exchange<'_> {
                 },
             }));
         }
-        let grant = &self.session.grant;
         let (service, path) = grant.service_for(&request.origin, &request.target)?;
         let endpoint = self.broker.endpoints.of(service)?;
         let classified = |call| Classified {
@@ -59,12 +68,16 @@ impl Exchange<'_> {
             call,
             facts: Facts::default(),
         };
-        let mut route = endpoint.dialect.classify(&Incoming {
+        let incoming = Incoming {
             request,
             path,
             service,
             grant,
-        })?;
+        };
+        if let Some(answer) = exchange::github_app(&incoming, self.trail.began) {
+            return Ok(Calls::TokenExchange(service.clone(), answer));
+        }
+        let mut route = endpoint.dialect.classify(&incoming)?;
         loop {
             route = match route {
                 Route::Call(call) => return Ok(Calls::One(classified(call))),
@@ -79,8 +92,9 @@ impl Exchange<'_> {
                     Box::pin(self.read_body(request, read)).await?
                 }
                 Route::Ask(repo, ask) => {
-                    repo.map(|repo| grant.repo(service, &repo)).transpose()?;
-                    ask(&*endpoint).await?
+                    let repo = repo.as_ref();
+                    repo.map(|repo| grant.repo(service, repo)).transpose()?;
+                    ask(&Access::new(endpoint.clone(), &self.session.holder, repo)).await?
                 }
                 Route::Push(repo) => Box::pin(self.read_commands(service, request, repo))
                     .await?

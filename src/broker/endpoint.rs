@@ -1,26 +1,30 @@
-//! A service with its connections and its credential. Every request out goes through here.
+//! A service with its connections and its keyring. Every request out goes through here.
 
 use std::{
     collections::HashMap,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use http::{Request, Response, StatusCode, header};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use rustls::ClientConfig;
 use tokio::sync::Semaphore;
 
-use super::stream::{Guarded, read_whole};
+use super::lookups::Lookups;
 use crate::{
-    credential::{Credential, decoded},
-    dialect::{self, Answer, Asked, Audience, Dialect, Lookup, Query, drop_hop_headers},
+    credential::{Credential, Keyring, ask_for_readable_encodings, decoded},
+    dialect::{
+        self, Audience, Dialect, drop_hop_headers,
+        exchange::{TokenUrl, TokenUrls},
+    },
     effect::{Code, Limits, Origin, Refusal, Service},
-    upstream::{Body, BoxError, Destination, Network, Pooled, Purpose, SendError, Upstream, full},
+    upstream::{Body, BoxError, Destination, Network, Pooled, Purpose, SendError, Upstream},
 };
 
 /// A service of the operator's settings.
@@ -28,11 +32,13 @@ pub struct Declared {
     pub service: Arc<Service>,
     pub connect_to: Option<Origin>,
     pub tls: Arc<ClientConfig>,
-    pub credential: Option<Credential>,
+    pub keyring: Option<Keyring>,
+    pub token_urls: Vec<TokenUrl>,
 }
 
 pub struct Endpoints {
     services: Vec<Arc<Service>>,
+    pub(super) token_urls: TokenUrls,
     declared: HashMap<Arc<str>, Arc<Endpoint>>,
     /// Hosts that only grants and redirects name.
     others: moka::sync::Cache<Origin, Arc<Endpoint>>,
@@ -46,10 +52,11 @@ pub struct Endpoint {
     pub dialect: &'static dyn Dialect,
     /// One for each of the service's origins.
     upstreams: Vec<Arc<Upstream>>,
-    credential: Option<Credential>,
+    keyring: Option<Keyring>,
     /// Forges limit concurrent requests for each credential.
     turns: Option<Semaphore>,
-    limits: Limits,
+    pub(super) lookups: LazyLock<Lookups>,
+    pub(super) limits: Limits,
 }
 
 /// How one request is to be sent.
@@ -89,6 +96,7 @@ impl Endpoints {
                 .iter()
                 .map(|declared| declared.service.clone())
                 .collect(),
+            token_urls: TokenUrls::default(),
             declared: HashMap::new(),
             others: moka::sync::Cache::builder()
                 .max_capacity(4096)
@@ -98,7 +106,8 @@ impl Endpoints {
             network,
             limits,
         };
-        for declared in declared {
+        for mut declared in declared {
+            endpoints.token_urls.0.append(&mut declared.token_urls);
             let endpoint = endpoints.build(declared)?;
             endpoints
                 .declared
@@ -111,15 +120,13 @@ impl Endpoints {
         &self.services
     }
 
-    /// Every form of every credential.
-    pub fn secrets(&self) -> impl Iterator<Item = String> {
-        let credentials = self
+    /// With `stopping`, that is every minted token.
+    pub(super) async fn revoke_unused(&self, stopping: bool) {
+        let keyrings = self
             .declared
             .values()
-            .filter_map(|endpoint| endpoint.credential.as_ref());
-        credentials
-            .flat_map(|credential| credential.scrubber().forms())
-            .map(|form| String::from_utf8_lossy(form).into_owned())
+            .filter_map(|endpoint| endpoint.keyring());
+        join_all(keyrings.map(|keyring| keyring.revoke_unused(stopping))).await;
     }
 
     pub(super) fn of(&self, service: &Arc<Service>) -> Result<Arc<Endpoint>, Refusal> {
@@ -136,7 +143,8 @@ impl Endpoints {
                 service,
                 connect_to: None,
                 tls: self.public_tls.clone(),
-                credential: None,
+                keyring: None,
+                token_urls: Vec::new(),
             })
         };
         let endpoint = self.others.try_get_with_by_ref(&service.origin, build);
@@ -149,7 +157,7 @@ impl Endpoints {
     /// address only if `vouched` for or that service is open to anyone anyway.
     pub(super) fn for_link(&self, origin: Origin, vouched: bool) -> Result<Arc<Endpoint>, Refusal> {
         let fits = |known: &&Arc<Endpoint>| {
-            known.service.is_at(&origin) && (vouched || known.credential.is_none())
+            known.service.is_at(&origin) && (vouched || known.keyring.is_none())
         };
         let known = self
             .declared
@@ -179,7 +187,8 @@ impl Endpoints {
             service,
             connect_to,
             tls,
-            credential,
+            keyring,
+            ..
         } = declared;
         let upstream = |origin: &Origin| {
             let destination = Destination {
@@ -191,7 +200,7 @@ impl Endpoints {
             Upstream::new(destination, self.network.clone(), &self.limits).map(Arc::new)
         };
         let upstreams = service.origins().map(upstream).collect::<Result<_, _>>()?;
-        Ok(Endpoint::new(service, upstreams, credential, self.limits))
+        Ok(Endpoint::new(service, upstreams, keyring, self.limits))
     }
 }
 
@@ -199,7 +208,7 @@ impl Endpoint {
     fn new(
         service: Arc<Service>,
         upstreams: Vec<Arc<Upstream>>,
-        credential: Option<Credential>,
+        keyring: Option<Keyring>,
         limits: Limits,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -208,8 +217,9 @@ impl Endpoint {
                 .is_forge()
                 .then(|| Semaphore::new(limits.forge_requests)),
             service,
+            lookups: LazyLock::new(Lookups::new),
             upstreams,
-            credential,
+            keyring,
             limits,
         })
     }
@@ -219,10 +229,15 @@ impl Endpoint {
             .get(self.service.origins().position(|own| own == origin)?)
     }
 
+    pub(super) fn keyring(&self) -> Option<&Keyring> {
+        self.keyring.as_ref()
+    }
+
     /// Sends with the credential, and gives back an answer that is safe to show.
     pub async fn send(
         &self,
         mut request: Request<Body>,
+        credential: Option<&Credential>,
         dispatch: Dispatch<'_>,
     ) -> Result<Response<Body>, SendError> {
         let Dispatch {
@@ -239,8 +254,13 @@ impl Endpoint {
             )))
         };
         let upstream = self.upstream(origin).ok_or_else(elsewhere)?;
-        if let Some(credential) = &self.credential {
-            credential.inject(request.headers_mut(), audience);
+        if self.keyring.is_some() {
+            ask_for_readable_encodings(request.headers_mut());
+        }
+        if let Some(credential) = credential {
+            credential
+                .apply(&mut request, audience)
+                .map_err(SendError::Unsent)?;
         }
         let _turn = match &self.turns {
             Some(turns) => Some(turns.acquire().await),
@@ -283,7 +303,7 @@ impl Endpoint {
                 || name == "content-length" && is_plain.is_some()
         });
         let mut body = body.boxed();
-        if let Some(scrubber) = self.credential.as_ref().map(Credential::scrubber) {
+        if let Some(scrubber) = self.keyring.as_ref().map(Keyring::scrubber) {
             scrubber.headers(&mut headers);
             body = decoded(&mut headers, body).map_or_else(failing, |body| scrubber.body(body));
         }
@@ -294,29 +314,6 @@ impl Endpoint {
         let mut response = Response::new(body);
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
         response
-    }
-
-    /// The broker's own read, with the answer's body still to come.
-    pub async fn ask(&self, query: Query) -> Result<Response<Body>, Refusal> {
-        let origin = query.origin.clone();
-        let dispatch = Dispatch {
-            origin: &origin,
-            audience: query.audience,
-            purpose: Purpose::Read,
-            patience: Patience::ForgeWrite,
-        };
-        let response = Box::pin(self.send(query.into_request()?.map(full), dispatch)).await?;
-        Ok(response.map(|body| Guarded::wrap(body, None, self.limits.forge_write_timeout)))
-    }
-}
-
-impl Lookup for Endpoint {
-    fn service(&self) -> &Service {
-        &self.service
-    }
-
-    fn read(&self, query: Query) -> Asked<'_, Answer> {
-        Box::pin(async { read_whole(self.ask(query).await?, &self.service, &self.limits).await })
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{Broker, session::Share};
+use super::{Broker, access::Access, session::Share};
 use crate::{
+    credential::Holder,
     dialect::git::read_refs,
     effect::{Refusal, Revision, TaskName},
     evidence::{Entry, Verdict},
@@ -42,11 +43,27 @@ impl Broker {
 
     /// Reads where each push branch stands, then spends one of the task's attempts.
     pub async fn issue(self: &Arc<Self>, source: GrantSource) -> Result<NewGrant, GrantError> {
-        let mut grant = self.check(&source)?;
+        const WHILE_ISSUING: SignedDuration = SignedDuration::from_mins(5);
+        let grant = self.check(&source)?;
         self.audit.ready()?;
+        let holder = Holder::of(&grant, Timestamp::now() + WHILE_ISSUING);
+        let issued = self.issue_checked(source, grant, &holder).await;
+        issued.inspect_err(|_| holder.end())
+    }
+
+    async fn issue_checked(
+        self: &Arc<Self>,
+        source: GrantSource,
+        mut grant: Grant,
+        holder: &Arc<Holder>,
+    ) -> Result<NewGrant, GrantError> {
+        self.check_credentials(&grant).await?;
         self.reconciled_task(&grant.task).await?;
         let share = self.share(&grant.task);
-        let surveys = grant.repos.iter_mut().map(|repo| self.survey(repo, &share));
+        let surveys = grant
+            .repos
+            .iter_mut()
+            .map(|repo| self.survey(repo, holder, &share));
         let tips = futures_util::future::try_join_all(surveys).await?;
         let now = Timestamp::now();
         let (id, grant) = (GrantId::new(now), Arc::new(grant));
@@ -68,7 +85,10 @@ impl Broker {
             lineage: None,
             tips: tips.clone(),
         };
+
         let issued = self.ledger.issue(issue).await??;
+        holder.last_until(expires_at);
+        self.open_session(id.clone(), grant.clone(), holder.clone(), expires_at, false);
         self.note(Verdict::Issued, &grant.task, &id);
         let warnings = warnings(&grant, &tips, &issued);
         Ok(NewGrant {
@@ -82,8 +102,8 @@ impl Broker {
     }
 
     /// Nothing is admitted under the grant once this returns. `None` if there is no such grant.
-    pub async fn revoke(&self, id: GrantId) -> Result<Option<TaskName>, LedgerError> {
-        let _changing = self.sessions.changing.lock().await;
+    pub async fn revoke(self: &Arc<Self>, id: GrantId) -> Result<Option<TaskName>, LedgerError> {
+        let changing = self.sessions.changing.lock().await;
         // First, so that reads stop even if the ledger can't be written.
         self.sessions.revoke(&id);
         let task = self
@@ -91,25 +111,46 @@ impl Broker {
             .revoke(id.clone())
             .await?
             .map(|standing| standing.task);
-        Ok(task.inspect(|task| self.note(Verdict::Revoked, task, &id)))
+        drop(changing);
+        let task = task.inspect(|task| self.note(Verdict::Revoked, task, &id));
+        self.revoke_unused_tokens(false).await;
+        Ok(task)
+    }
+
+    /// Reading public repositories takes no credential.
+    async fn check_credentials(&self, grant: &Grant) -> Result<(), Refusal> {
+        for service in &grant.services {
+            let needs_one = !service.is_forge() || grant.repos_on(service).next().is_some();
+            if let Some(keyring) = self.endpoints.of(service)?.keyring().filter(|_| needs_one) {
+                keyring.check().await.map_err(|refusal| Refusal {
+                    next: vec![format!(
+                        "Give it to `effectgate serve`, or set services.{}.credential.",
+                        service.name
+                    )],
+                    ..refusal
+                })?;
+            }
+        }
+        Ok(())
     }
 
     /// Fills in the default branch, and gives the push branch's tip.
     async fn survey(
         self: &Arc<Self>,
         repo: &mut RepoRule,
+        holder: &Arc<Holder>,
         share: &Arc<Share>,
     ) -> Result<Option<Revision>, GrantError> {
         let Some(push) = &repo.push else {
             return Ok(None);
         };
-        let endpoint = self.endpoints.of(&repo.service)?;
+        let access = Access::new(self.endpoints.of(&repo.service)?, holder, Some(&repo.name));
         let branch = push.branch.full_ref();
         let mut names = vec!["HEAD".to_owned(), branch.clone()];
         if let Some(Base::Branch(base)) = &push.base {
             names.push(base.full_ref());
         }
-        let refs = read_refs(&*endpoint, &repo.name, &names, None).await?;
+        let refs = read_refs(&access, &repo.name, &names, None).await?;
         let base = match &push.base {
             Some(Base::Pinned(revision)) => Some(*revision),
             Some(Base::Branch(base))
@@ -126,7 +167,7 @@ impl Broker {
         };
         let tip = refs.tip(&branch);
         self.warm(
-            &endpoint,
+            &access,
             repo,
             std::future::ready(base.into_iter().chain(tip).collect()),
             share,

@@ -107,7 +107,9 @@ impl Broker {
         let origin = origin.map_err(|error| Refusal::ambiguous(format!("{error}.")))?;
         // Some clients tunnel plain HTTP too.
         let is_granted = |origin: &Origin| {
-            session.grant.reaching(origin).is_some() || session.links.lead_to(origin)
+            session.grant.reaching(origin).is_some()
+                || session.links.lead_to(origin)
+                || self.endpoints.token_urls.lead_to(&session.grant, origin)
         };
         let granted = [origin.clone(), origin.without_tls()]
             .into_iter()

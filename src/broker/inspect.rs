@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use tokio::runtime::Handle;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{Broker, endpoint::Endpoint, session::Share};
+use super::{Broker, access::Access, session::Share};
 use crate::{
     dialect::{Lookup, Query},
     effect::{Commit, Contents, Refusal, RepoName, Revision, closing},
@@ -30,11 +30,11 @@ pub struct Inspection {
 impl Broker {
     pub(super) fn inspection(
         self: &Arc<Self>,
-        endpoint: &Arc<Endpoint>,
+        access: &Access,
         repo: &RepoRule,
         inspection: Inspection,
     ) -> impl FnOnce() -> Result<Contents, Refusal> + use<> {
-        let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(endpoint, repo));
+        let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(access, repo));
         let rules = repo.push.as_ref().map(|push| push.contents.clone());
         let (service, name) = (repo.service.clone(), repo.name.clone());
         move || {
@@ -61,7 +61,7 @@ impl Broker {
                 &push,
                 &mut forge,
                 &broker.objects,
-                &broker.scanner,
+                &broker.secrets.scanner(),
                 &broker.limits.push,
             )
         }
@@ -70,12 +70,12 @@ impl Broker {
     /// The pack and the id that a push of this commit would have.
     pub(super) async fn compose(
         self: &Arc<Self>,
-        endpoint: &Arc<Endpoint>,
+        access: &Access,
         repo: &RepoRule,
         commit: &Commit,
         share: &Arc<Share>,
     ) -> Result<(Arc<Spooled>, Revision), Refusal> {
-        let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(endpoint, repo));
+        let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(access, repo));
         let (commit, scratch) = (commit.clone(), share.spool.clone());
         let work = move || {
             let (cache, limits) = (&broker.objects, &broker.limits.push);
@@ -90,12 +90,12 @@ impl Broker {
     /// Fetches the trees that a push will be compared with, while the agent is still at work.
     pub(super) fn warm(
         self: &Arc<Self>,
-        endpoint: &Arc<Endpoint>,
+        access: &Access,
         repo: &RepoRule,
         revisions: impl Future<Output = Vec<Revision>> + Send + 'static,
         share: &Arc<Share>,
     ) {
-        let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(endpoint, repo));
+        let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(access, repo));
         let share = share.clone();
         let warming = share.warming.clone();
         let mut work = move |revisions: Vec<Revision>| {
@@ -117,24 +117,24 @@ impl Broker {
 }
 
 struct Bridge {
-    endpoint: Arc<Endpoint>,
+    access: Access,
     repo: RepoName,
     runtime: Handle,
 }
 
 impl Bridge {
-    fn new(endpoint: &Arc<Endpoint>, repo: &RepoRule) -> Self {
+    fn new(access: &Access, repo: &RepoRule) -> Self {
         Self {
-            endpoint: endpoint.clone(),
+            access: access.clone(),
             repo: repo.name.clone(),
             runtime: Handle::current(),
         }
     }
 
     fn read(&self, query: Query) -> Result<Box<dyn Read + '_>, Refusal> {
-        let response = self.runtime.block_on(self.endpoint.ask(query))?;
+        let response = self.runtime.block_on(self.access.stream(query))?;
         if response.status() != StatusCode::OK {
-            let forge: &dyn Lookup = &*self.endpoint;
+            let forge: &dyn Lookup = &self.access;
             return Err(forge.unusable(&format!("objects of {}", self.repo), response.status()));
         }
         let body = StreamReader::new(
@@ -152,12 +152,17 @@ impl Bridge {
 
 impl pack::Forge for Bridge {
     fn capabilities(&mut self) -> Result<Box<dyn Read + '_>, Refusal> {
-        self.read(Query::capabilities(&self.endpoint.service, &self.repo))
+        let forge: &dyn Lookup = &self.access;
+        let query = Query::capabilities(forge.service(), &self.repo);
+        let listed = self
+            .runtime
+            .block_on(forge.body(query, "its git capabilities"))?;
+        Ok(Box::new(io::Cursor::new(listed)))
     }
 
     fn upload_pack(&mut self, request: Vec<u8>) -> Result<Box<dyn Read + '_>, Refusal> {
         self.read(Query::upload_pack(
-            &self.endpoint.service,
+            self.access.service(),
             &self.repo,
             request,
         ))

@@ -1,5 +1,6 @@
 //! The one sequence that every request goes through, and the state that it shares.
 
+mod access;
 mod attendance;
 mod classify;
 mod endpoint;
@@ -8,6 +9,7 @@ mod grants;
 mod identify;
 mod inspect;
 mod links;
+mod lookups;
 mod observe;
 mod outgoing;
 mod payload;
@@ -32,8 +34,8 @@ pub use grants::{GrantError, NewGrant};
 pub use identify::{Caller, Tunnel};
 
 use crate::{
-    credential::TokenKey,
-    effect::{Limits, secrets::Scanner},
+    credential::{Known, TokenKey},
+    effect::Limits,
     evidence::Audit,
     ledger::Ledger,
     pack,
@@ -45,10 +47,10 @@ pub struct Broker {
     refuse_on_connect: bool,
     scratch: PathBuf,
     endpoints: Endpoints,
-    ledger: Ledger,
+    ledger: Arc<Ledger>,
     audit: Audit,
     tokens: TokenKey,
-    scanner: Scanner,
+    secrets: Arc<Known>,
     objects: pack::Cache,
     sessions: session::Sessions,
     flights: Arc<flights::Flights>,
@@ -62,15 +64,16 @@ pub struct Parts {
     /// A private folder for files that have no name.
     pub scratch: PathBuf,
     pub endpoints: Endpoints,
-    pub ledger: Ledger,
+    pub ledger: Arc<Ledger>,
     pub audit: Audit,
     pub tokens: TokenKey,
+    pub secrets: Arc<Known>,
 }
 
 impl Broker {
     pub fn new(parts: Parts) -> Arc<Self> {
         Arc::new(Self {
-            scanner: Scanner::new(parts.endpoints.secrets().map(String::into_bytes)),
+            secrets: parts.secrets,
             objects: pack::Cache::new(parts.limits.push.cache_bytes),
             sessions: session::Sessions::default(),
             flights: Arc::default(),
@@ -93,17 +96,27 @@ impl Broker {
         &self.ledger
     }
 
-    /// Lets go of idle connections and ended grants, for as long as it is polled.
-    pub async fn keep_house(&self) {
-        loop {
-            tokio::time::sleep(Duration::from_secs(10)).await;
-            self.endpoints.close_idle_connections();
-            self.sessions.forget_unused();
+    /// Lets go of idle connections, ended grants and their tokens, for as long as it is polled.
+    pub async fn keep_house(self: &Arc<Self>) {
+        for second in (0..10).cycle() {
+            self.revoke_unused_tokens(false).await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if second == 9 {
+                self.endpoints.close_idle_connections();
+                self.sessions.forget_unused();
+            }
         }
     }
 
+    /// Waits only briefly. With a slow issuer the work goes on, or is left to the next start.
+    async fn revoke_unused_tokens(self: &Arc<Self>, stopping: bool) {
+        let broker = self.clone();
+        let revoking = tokio::spawn(async move { broker.endpoints.revoke_unused(stopping).await });
+        drop(tokio::time::timeout(Duration::from_millis(1500), revoking).await);
+    }
+
     /// Gives writes in flight up to `patience` to settle, which spares them being `unknown`.
-    pub async fn drain(&self, patience: Duration) {
+    pub async fn drain(self: &Arc<Self>, patience: Duration) {
         self.unattended.close();
         let settled = async {
             self.flights.all_landed().await;
@@ -114,6 +127,7 @@ impl Broker {
                 "some writes are still in flight; they will be unknown at the next start"
             );
         }
+        self.revoke_unused_tokens(true).await;
         if let Err(error) = self.ledger.flush().await {
             tracing::error!(%error, "the ledger failed");
         }

@@ -1,10 +1,8 @@
 //! Gathers the facts that a decision needs, with reads only. Nothing is fetched for an effect
 //! that the grant would refuse whatever the facts.
 
-use std::sync::Arc;
-
 use super::{
-    endpoint::Endpoint,
+    access::Access,
     inspect::Inspection,
     payload::{Bound, Syntax},
     sequence::Exchange,
@@ -20,22 +18,22 @@ use crate::{
 impl Exchange<'_> {
     pub async fn observe(
         &mut self,
-        endpoint: &Arc<Endpoint>,
+        access: &Access,
         effect: &Effect,
         facts: &mut Facts,
     ) -> Result<(), Refusal> {
         match (effect, effect.repo()) {
             (Effect::Read { .. } | Effect::PreparePush { .. }, _) | (_, None) => Ok(()),
             (_, Some(name)) => {
-                let repo = self.session.grant.repo(&endpoint.service, name)?;
-                Box::pin(self.observe_write(endpoint, effect, repo, facts)).await
+                let repo = self.session.grant.repo(&access.endpoint.service, name)?;
+                Box::pin(self.observe_write(access, effect, repo, facts)).await
             }
         }
     }
 
     async fn observe_write(
         &mut self,
-        endpoint: &Arc<Endpoint>,
+        access: &Access,
         effect: &Effect,
         repo: &RepoRule,
         facts: &mut Facts,
@@ -49,10 +47,9 @@ impl Exchange<'_> {
         facts.own = record.own;
         facts.branch = (repo.push.as_ref())
             .and_then(|push| record.branches.get(&push.branch.full_ref()).copied());
+        let scanner = self.broker.secrets.scanner();
         for (field, text) in effect.texts() {
-            let rules = self
-                .broker
-                .scanner
+            let rules = scanner
                 .find(text.as_bytes())
                 .map(|found| (field, found.rule));
             facts.secrets.extend(rules.take(20));
@@ -60,7 +57,7 @@ impl Exchange<'_> {
         match (effect, &repo.push, facts.branch) {
             (_, Some(rule), Some(state)) if let Some(updates) = effect.updates(None) => {
                 if let Ok(update) = rule.only_update(&updates) {
-                    self.observe_push(endpoint, repo, rule, state, (effect, update), facts)
+                    self.observe_push(access, repo, rule, state, (effect, update), facts)
                         .await?;
                 }
             }
@@ -74,7 +71,7 @@ impl Exchange<'_> {
             ) if *head == rule.branch => {
                 let head = head.full_ref();
                 facts.tip = read_refs(
-                    &**endpoint,
+                    access,
                     &repo.name,
                     std::slice::from_ref(&head),
                     state.expected,
@@ -95,7 +92,7 @@ impl Exchange<'_> {
 
     async fn observe_push(
         &mut self,
-        endpoint: &Arc<Endpoint>,
+        access: &Access,
         repo: &RepoRule,
         rule: &PushRule,
         state: BranchState,
@@ -104,7 +101,7 @@ impl Exchange<'_> {
     ) -> Result<(), Refusal> {
         let session = self.session;
         let (tips, pack) = tokio::try_join!(
-            session.advertised.tips_for(update, endpoint, repo),
+            session.advertised.tips_for(update, access, repo),
             self.hold_body(Bound::Pack, Syntax::Opaque)
         )?;
         facts.tip = tips.branch;
@@ -117,7 +114,7 @@ impl Exchange<'_> {
         // With no base, any history would pass; that is right only in a repository with none.
         if tips.base.is_none() && state.expected.is_none() {
             let branches =
-                read_refs(&**endpoint, &repo.name, &["refs/heads/".into()], Some(new)).await?;
+                read_refs(access, &repo.name, &["refs/heads/".into()], Some(new)).await?;
             if !branches.is_empty() {
                 let message = format!(
                     "The branch that {} should start from does not exist.",
@@ -131,7 +128,7 @@ impl Exchange<'_> {
         let (pack, new) = match effect {
             Effect::Commit { commit, .. } => {
                 let share = &self.session.share;
-                self.broker.compose(endpoint, repo, commit, share).await?
+                self.broker.compose(access, repo, commit, share).await?
             }
             _ => (pack.bytes, new),
         };
@@ -142,7 +139,7 @@ impl Exchange<'_> {
             base: tips.base,
             base_pinned: matches!(repo.base(), Some(Base::Pinned(_))),
         };
-        let work = self.broker.inspection(endpoint, repo, inspection);
+        let work = self.broker.inspection(access, repo, inspection);
         facts.contents = Some(self.session.share.inspect(work).await?);
         Ok(())
     }
@@ -158,10 +155,9 @@ impl Exchange<'_> {
                 "The LFS object does not have the id and size that its URL gives.",
             ));
         }
-        let broker = self.broker.clone();
+        let scanner = self.broker.secrets.scanner();
         let scan = move || {
-            broker
-                .scanner
+            scanner
                 .find_in(held.bytes.reader())
                 .map_err(Spooled::failure)
         };

@@ -1,27 +1,32 @@
-//! The credential step: the client's own are taken out, so that only the service's goes along.
+//! The credential step: the client's own are taken out, and the service's is got.
 
-use std::sync::Arc;
-
-use http::{HeaderMap, HeaderValue, Method, header};
+use futures_util::TryStreamExt;
+use http::{HeaderMap, HeaderValue, Method, Response, header};
 use http_body::Body as _;
+use sha2::{Digest as _, Sha256};
 
 use super::{
-    endpoint::{Dispatch, Endpoint, Patience},
+    access::{Access, Pass},
+    endpoint::{Dispatch, Patience},
     payload::{Bound, Payload, Syntax},
     sequence::Exchange,
 };
 use crate::{
+    credential::{BodyHash, Keyring},
     dialect::{
         Answer, Audience, Call, Content, Edit, Made, Request, Usual, Voice, client_credentials,
     },
     effect::{Digest, Effect, Origin, Refusal, Target},
     grant::Permit,
-    upstream::{Body, Purpose, full},
+    pack::Spooled,
+    upstream::{Body, Purpose, SendError, full},
 };
 
 /// A permitted request, ready to send.
 pub struct Outgoing {
-    pub endpoint: Arc<Endpoint>,
+    pub access: Access,
+    pass: Pass,
+    body_hash: Option<BodyHash>,
     pub origin: Origin,
     pub audience: Audience,
     pub method: Method,
@@ -40,30 +45,31 @@ impl Exchange<'_> {
         &mut self,
         permit: &Permit,
         request: Request,
-        endpoint: Arc<Endpoint>,
+        access: Access,
         call: Call,
     ) -> Result<Outgoing, Refusal> {
         let (keep, outbound) = (permit.scope().keep(), call.outbound);
         self.trail.rule = Some(permit.scope().place().clone());
+        let aws = access.endpoint.keyring().and_then(Keyring::aws);
+        let is_forge = access.endpoint.service.is_forge();
+        let mut body_hash = None;
         if matches!(outbound.content, Content::Client(_)) && !self.payload.is_empty() {
-            let is_forge = endpoint.service.is_forge();
             let syntax = if is_forge {
                 Syntax::Opaque
             } else {
                 syntax(&request, keep)?
             };
             // A slow upload must not hold one of the forge's turns.
-            if is_forge || matches!(permit, Permit::Write(_)) || !matches!(syntax, Syntax::Opaque) {
+            let holds = is_forge || matches!(permit, Permit::Write(_));
+            if aws.is_some() {
+                body_hash = Some(Box::pin(self.hash_body(syntax)).await?);
+            } else if holds || !matches!(syntax, Syntax::Opaque) {
                 Box::pin(self.hold_body(Bound::Write, syntax)).await?;
             }
         }
         let mut headers = outbound.headers.unwrap_or(request.headers);
         client_credentials::drop_from_headers(&mut headers, keep);
-        if let Some(key) = request
-            .idempotency_key
-            .as_deref()
-            .filter(|_| !endpoint.service.is_forge())
-        {
+        if let Some(key) = request.idempotency_key.as_deref().filter(|_| !is_forge) {
             headers.extend(self.task_scoped(key).map(|key| {
                 (
                     const { header::HeaderName::from_static("idempotency-key") },
@@ -76,19 +82,26 @@ impl Exchange<'_> {
             Effect::Download => outbound.target,
             _ => client_credentials::drop_from_query(outbound.target, keep)?,
         };
+        let target = match aws {
+            Some(aws) => aws.unsign(&target, &mut headers)?,
+            None => target,
+        };
+        let audience = if permit.scope().is_anonymous() {
+            Audience::Anonymous
+        } else {
+            outbound.audience
+        };
         Ok(Outgoing {
+            pass: access.permitted(permit, audience).await?,
+            body_hash,
             origin: outbound.origin,
-            audience: if permit.scope().is_anonymous() {
-                Audience::Anonymous
-            } else {
-                outbound.audience
-            },
+            audience,
             voice: call.voice,
             usual: Usual {
-                dialect: endpoint.dialect,
+                dialect: access.endpoint.dialect,
                 effect: call.effect,
             },
-            endpoint,
+            access,
             method: outbound.method,
             target,
             headers,
@@ -97,6 +110,17 @@ impl Exchange<'_> {
             edit: call.edit,
             download: call.download,
         })
+    }
+
+    async fn hash_body(&mut self, syntax: Syntax<'_>) -> Result<BodyHash, Refusal> {
+        let digest_is_of_all = !matches!(syntax, Syntax::Multipart { .. });
+        let held = self.hold_body(Bound::Write, syntax).await?;
+        if digest_is_of_all {
+            return Ok(BodyHash(held.digest));
+        }
+        let hash = |hasher: Sha256, block| std::future::ready(Ok(hasher.chain_update(block)));
+        let hasher = held.bytes.blocks().try_fold(Sha256::new(), hash).await;
+        Ok(BodyHash(hasher.map_err(Spooled::failure)?.into()))
     }
 
     /// Tasks share a credential, so with a bare key one could collect another's answer from the
@@ -122,11 +146,7 @@ impl Outgoing {
 
     /// The answer to a write that is known to be applied, where the forge can still give it.
     pub async fn recall(&self, made: &Made) -> Option<Answer> {
-        self.voice()
-            .recall(&*self.endpoint, made)
-            .await
-            .ok()
-            .flatten()
+        self.voice().recall(&self.access, made).await.ok().flatten()
     }
 
     pub fn dispatch(&self, purpose: Purpose, patience: Patience) -> Dispatch<'_> {
@@ -139,7 +159,23 @@ impl Outgoing {
     }
 
     /// `marker` is hidden in what a write creates.
-    pub fn request(
+    pub fn send<'a>(
+        &'a self,
+        headers: HeaderMap,
+        payload: &mut Payload,
+        marker: &str,
+        dispatch: Dispatch<'a>,
+    ) -> impl Future<Output = Result<Response<Body>, SendError>> + use<'a> {
+        let streams = matches!(self.content, Content::Client(_))
+            && payload.held().is_none()
+            && !payload.is_empty();
+        let spare = (!streams && self.access.may_resend(&self.pass))
+            .then(|| self.request(headers.clone(), payload, marker).into());
+        let requests = (self.request(headers, payload, marker), spare);
+        self.access.send(&self.pass, requests, dispatch)
+    }
+
+    fn request(
         &self,
         headers: HeaderMap,
         payload: &mut Payload,
@@ -161,6 +197,9 @@ impl Outgoing {
             *request.uri_mut(),
             *request.headers_mut(),
         ) = (self.method.clone(), self.target.uri(), headers);
+        if let Some(hash) = self.body_hash {
+            request.extensions_mut().insert(hash);
+        }
         match length.or(request.body().size_hint().exact()) {
             Some(0) if !matches!(self.method, Method::POST | Method::PUT | Method::PATCH) => None,
             Some(length) => request

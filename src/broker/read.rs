@@ -30,15 +30,9 @@ impl Exchange<'_> {
     ) -> Result<Response<Body>, Refusal> {
         let limits = &self.broker.limits;
         let headers = std::mem::take(&mut outgoing.headers);
-        let request = outgoing.request(headers, self.payload, "");
         self.trail.sending();
-        let sent = outgoing
-            .endpoint
-            .send(
-                request,
-                outgoing.dispatch(Purpose::Read, Patience::Response),
-            )
-            .await;
+        let dispatch = outgoing.dispatch(Purpose::Read, Patience::Response);
+        let sent = outgoing.send(headers, self.payload, "", dispatch).await;
         self.trail.sent = !matches!(sent, Err(SendError::Unsent(_)));
         let mut response = sent?;
         self.notice_fetch(permit.scope(), &outgoing);
@@ -52,7 +46,8 @@ impl Exchange<'_> {
         if response.body().size_hint().exact().is_none()
             && let Some(Some(first)) = response.body_mut().frame().now_or_never()
         {
-            let first = first.map_err(|error| unreadable(&outgoing.endpoint.service, &error))?;
+            let first =
+                first.map_err(|error| unreadable(&outgoing.access.endpoint.service, &error))?;
             response = response.map(|rest| prefixed(first.into_data().unwrap_or_default(), rest));
         }
         let response = response
@@ -67,7 +62,12 @@ impl Exchange<'_> {
         else {
             return Ok(response);
         };
-        let mut answer = Box::pin(read_whole(response, &outgoing.endpoint.service, limits)).await?;
+        let mut answer = Box::pin(read_whole(
+            response,
+            &outgoing.access.endpoint.service,
+            limits,
+        ))
+        .await?;
         self.notice_advertisement(permit.scope(), &outgoing, &answer.body);
         let edited = (edit.apply)(&answer.body)?;
         for url in &edited.links {

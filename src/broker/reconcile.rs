@@ -2,15 +2,16 @@
 
 use jiff::Timestamp;
 
-use super::{Broker, endpoint::Endpoint};
+use super::{Broker, access::Access};
 use crate::{
+    credential::Holder,
     dialect::{self, Made, Sought},
     effect::{Effect, Refusal, TaskName},
     evidence::{Entry, Verdict},
     ledger::{EffectId, LedgerError, State, TaskRecord},
 };
 
-impl Endpoint {
+impl Access {
     pub async fn look_for(
         &self,
         id: &EffectId,
@@ -18,7 +19,7 @@ impl Endpoint {
         author: Option<&str>,
     ) -> Result<Option<Made>, Refusal> {
         let found = dialect::find(
-            self.dialect,
+            self.endpoint.dialect,
             self,
             Sought {
                 effect,
@@ -53,7 +54,9 @@ impl Broker {
                 .iter()
                 .find(|service| service.name == record.service)
             && let Ok(endpoint) = self.endpoints.of(service)
-            && let Ok(Some(found)) = endpoint
+            && let Some(repo) = record.effect.repo()
+            && let holder = Holder::passing(service, repo, Timestamp::now())
+            && let Ok(Some(found)) = Access::new(endpoint, &holder, Some(repo))
                 .look_for(&id, &record.effect, record.author.as_deref())
                 .await
         {

@@ -96,9 +96,9 @@ impl Exchange<'_> {
             }
             _ => effect.fingerprint(),
         };
-        let author = match outgoing.endpoint.dialect.objects() {
+        let author = match outgoing.access.endpoint.dialect.objects() {
             Some(objects) if effect.act().is_some_and(Act::creates) => {
-                objects.author(&*outgoing.endpoint).await?
+                objects.author(&outgoing.access).await?
             }
             _ => None,
         };
@@ -119,10 +119,15 @@ impl Exchange<'_> {
 
     /// If the forge can't say, replaying is the choice that repeats nothing.
     async fn still_stands(&self, outgoing: &Outgoing, earlier: &EffectRecord) -> bool {
-        let endpoint = &*outgoing.endpoint;
-        dialect::stands(endpoint.dialect, endpoint, &earlier.effect, &earlier.made)
-            .await
-            .unwrap_or(true)
+        let access = &outgoing.access;
+        dialect::stands(
+            access.endpoint.dialect,
+            access,
+            &earlier.effect,
+            &earlier.made,
+        )
+        .await
+        .unwrap_or(true)
     }
 
     /// False at the deadline.
@@ -145,7 +150,7 @@ impl Exchange<'_> {
         deadline: Instant,
     ) -> Result<Response<Body>, Refusal> {
         if earlier.form != outgoing.voice().form()
-            || answer.is_none() && outgoing.endpoint.service.is_forge()
+            || answer.is_none() && outgoing.access.endpoint.service.is_forge()
         {
             answer = outgoing.recall(&earlier.made).await;
         } else if answer.is_none() {

@@ -6,18 +6,20 @@ use http::{Response, request::Parts};
 
 use super::{
     Broker, Caller,
+    access::Access,
     attendance::{Attendance, attended},
     classify::{Calls, Classified},
     outgoing::Outgoing,
     payload::Payload,
     reserve::Reserved,
     session::Session,
-    trail::Trail,
+    trail::{Trail, respond},
 };
 use crate::{
-    dialect::Request,
-    effect::Refusal,
-    grant::{BranchState, Permit, decide},
+    dialect::{Answer, Request},
+    effect::{Effect, Refusal, Service},
+    evidence::Verdict,
+    grant::{BranchState, Facts, Permit, decide},
     upstream::Body,
 };
 
@@ -77,6 +79,7 @@ impl Exchange<'_> {
                 self.perform(authorised).await
             }
             Calls::Several(calls, combine) => Box::pin(self.several(request, calls, combine)).await,
+            Calls::TokenExchange(service, answer) => self.answer_locally(&service, answer),
         }
     }
 
@@ -92,14 +95,33 @@ impl Exchange<'_> {
             mut facts,
         } = classified;
         self.trail.effect = Some(call.effect.clone());
-        self.observe(&endpoint, &call.effect, &mut facts).await?;
-        let permit = decide(&self.session.grant, &endpoint.service, &call.effect, &facts)?;
-        let outgoing = self.credential(&permit, request, endpoint, call).await?;
+        let access = Access::for_effect(endpoint, &self.session.holder, &call.effect);
+        self.observe(&access, &call.effect, &mut facts).await?;
+        let permit = decide(
+            &self.session.grant,
+            &access.endpoint.service,
+            &call.effect,
+            &facts,
+        )?;
+        let outgoing = self.credential(&permit, request, access, call).await?;
         Ok(Authorised {
             permit,
             outgoing,
             checked_against: facts.branch,
         })
+    }
+
+    /// Decided and logged like any request, but there is nothing to send.
+    fn answer_locally(
+        &mut self,
+        service: &Arc<Service>,
+        answer: Answer,
+    ) -> Result<Response<Body>, Refusal> {
+        let effect = self.trail.effect.insert(Effect::TokenExchange.into());
+        let permit = decide(&self.session.grant, service, effect, &Facts::default())?;
+        self.trail.rule = Some(permit.scope().place().clone());
+        self.trail.verdict = Some(Verdict::Allowed);
+        Ok(respond(answer))
     }
 
     pub async fn perform(&mut self, authorised: Authorised) -> Result<Response<Body>, Refusal> {

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 
 use super::{Broker, links::Links, tips::Advertised};
 use crate::{
+    credential::Holder,
     effect::{Code, Refusal, TaskName},
     grant::Grant,
     ledger::{GrantId, Standing},
@@ -26,6 +27,7 @@ pub struct Session {
     pub share: Arc<Share>,
     pub links: Links,
     pub advertised: Advertised,
+    pub holder: Arc<Holder>,
     expires_at: Timestamp,
     revoked: AtomicBool,
 }
@@ -58,6 +60,7 @@ impl Sessions {
     pub fn revoke(&self, id: &GrantId) {
         if let Some(session) = self.by_grant.lock().get(id) {
             session.revoked.store(true, Ordering::SeqCst);
+            session.holder.end();
         }
     }
 
@@ -108,17 +111,36 @@ impl Broker {
         for repo in &mut grant.repos {
             repo.default_branch = record.default_branches.get(&repo.key()).cloned();
         }
+        let holder = Holder::of(&grant, standing.expires_at);
+        Ok(Some(self.open_session(
+            id,
+            grant.into(),
+            holder,
+            standing.expires_at,
+            standing.revoked,
+        )))
+    }
+
+    pub(super) fn open_session(
+        &self,
+        id: GrantId,
+        grant: Arc<Grant>,
+        holder: Arc<Holder>,
+        expires_at: Timestamp,
+        revoked: bool,
+    ) -> Arc<Session> {
         let session = Arc::new(Session {
             id: id.clone(),
             share: self.share(&grant.task),
-            grant: Arc::new(grant),
+            grant,
             links: Links::default(),
             advertised: Advertised::default(),
-            expires_at: standing.expires_at,
-            revoked: standing.revoked.into(),
+            holder,
+            expires_at,
+            revoked: revoked.into(),
         });
         self.sessions.by_grant.lock().insert(id, session.clone());
-        Ok(Some(session))
+        session
     }
 
     pub(super) fn share(&self, task: &TaskName) -> Arc<Share> {

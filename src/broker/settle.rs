@@ -114,7 +114,7 @@ impl Exchange<'_> {
         outgoing: &Outgoing,
         sent: &Result<Received, SendError>,
     ) -> (Outcome, Option<Made>) {
-        let (endpoint, effect) = (&*outgoing.endpoint, reservation.permit().scope().effect());
+        let (access, effect) = (&outgoing.access, reservation.permit().scope().effect());
         let proof = match sent {
             Ok(received) => outgoing.voice().proof(&received.answer),
             Err(SendError::Unsent(_)) => Proof::NotApplied,
@@ -133,7 +133,7 @@ impl Exchange<'_> {
             }
             Proof::NotApplied => State::Failed,
             Proof::Rejected | Proof::Nothing => {
-                match endpoint
+                match access
                     .look_for(reservation.id(), effect, reservation.author())
                     .await
                 {

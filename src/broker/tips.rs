@@ -3,13 +3,12 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 
-use super::{endpoint::Endpoint, outgoing::Outgoing, sequence::Exchange};
+use super::{access::Access, outgoing::Outgoing, sequence::Exchange};
 use crate::{
     dialect::git::{self, Refs, read_refs},
     effect::{Effect, RefUpdate, Refusal, Revision},
@@ -35,14 +34,13 @@ impl<'a> Exchange<'a> {
     pub fn notice_fetch(&self, scope: &Scope, outgoing: &Outgoing) {
         let repo = git::discovers_for_fetch(&outgoing.target).then(|| self.pushable(scope));
         if let Some(repo) = repo.flatten() {
-            let (endpoint, name, base) =
-                (outgoing.endpoint.clone(), repo.name.clone(), repo.base());
-            self.warm_if_idle(&outgoing.endpoint, repo, async move {
+            let (access, name, base) = (outgoing.access.clone(), repo.name.clone(), repo.base());
+            self.warm_if_idle(&outgoing.access, repo, async move {
                 let Some(Base::Branch(base)) = base else {
                     return None;
                 };
                 let base = [base.full_ref()];
-                read_refs(&*endpoint, &name, &base, None)
+                read_refs(&access, &name, &base, None)
                     .await
                     .ok()?
                     .tip(&base[0])
@@ -58,7 +56,7 @@ impl<'a> Exchange<'a> {
         {
             let tips = Tips::among(&refs, repo);
             (self.session.advertised.0.lock()).insert(repo.key(), (Instant::now(), tips));
-            self.warm_if_idle(&outgoing.endpoint, repo, std::future::ready(tips.base));
+            self.warm_if_idle(&outgoing.access, repo, std::future::ready(tips.base));
         }
     }
 
@@ -72,14 +70,14 @@ impl<'a> Exchange<'a> {
 
     fn warm_if_idle(
         &self,
-        endpoint: &Arc<Endpoint>,
+        access: &Access,
         repo: &RepoRule,
         base: impl Future<Output = Option<Revision>> + Send + 'static,
     ) {
         let share = &self.session.share;
         if share.warming.available_permits() > 0 {
             let revisions = async { Vec::from_iter(base.await) };
-            self.broker.warm(endpoint, repo, revisions, share);
+            self.broker.warm(access, repo, revisions, share);
         }
     }
 }
@@ -90,7 +88,7 @@ impl Advertised {
     pub async fn tips_for(
         &self,
         update: &RefUpdate,
-        endpoint: &Endpoint,
+        access: &Access,
         repo: &RepoRule,
     ) -> Result<Tips, Refusal> {
         let advertised = self.0.lock().remove(&repo.key());
@@ -102,7 +100,7 @@ impl Advertised {
             return Ok(tips);
         }
         let known = update.new.or(update.old);
-        let refs = read_refs(endpoint, &repo.name, &ref_names(repo), known).await?;
+        let refs = read_refs(access, &repo.name, &ref_names(repo), known).await?;
         Ok(Tips::among(&refs, repo))
     }
 }

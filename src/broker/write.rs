@@ -42,20 +42,16 @@ impl Exchange<'_> {
             Effect::Act { .. } | Effect::Commit { .. } => Patience::ForgeWrite,
             _ => Patience::Response,
         };
-        let request = outgoing.request(
-            outgoing.headers.clone(),
-            self.payload,
-            &reservation.id().marker(),
-        );
+        let (headers, marker) = (outgoing.headers.clone(), reservation.id().marker());
         self.trail.sending();
+        let dispatch = outgoing.dispatch(Purpose::Write, patience);
         let sent = outgoing
-            .endpoint
-            .send(request, outgoing.dispatch(Purpose::Write, patience))
+            .send(headers, self.payload, &marker, dispatch)
             .await;
         self.trail.sent = !matches!(sent, Err(SendError::Unsent(_)));
         let (head, body) = sent?.into_parts();
         // A forge's answer is the proof of the write, so it is always waited for.
-        let is_forge = outgoing.endpoint.service.is_forge();
+        let is_forge = outgoing.access.endpoint.service.is_forge();
         let may_stream = !is_forge && body.size_hint().exact().is_none();
         let deadline = Instant::now()
             + if may_stream {

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use tokio::{
     net::TcpListener,
@@ -19,8 +20,8 @@ use tracing_subscriber::EnvFilter;
 use crate::{
     admin::{self, Environment},
     broker::{Broker, Endpoints, Parts},
-    config::Settings,
-    credential::Scrubber,
+    config::{Commons, Settings},
+    credential::mint::Vault,
     effect::shell_word,
     evidence::Audit,
     ingress::Proxy,
@@ -90,22 +91,34 @@ async fn assemble(settings: &Settings) -> anyhow::Result<Proxy> {
     let authority = state.authority()?;
     let system = Trust::system(authority.certificate());
     state.write_bundle(&authority, &system)?;
-    let public_tls = system.client_config()?;
-    let declared = settings
-        .services
-        .iter()
-        .map(|service| service.open(&public_tls))
-        .collect::<Result<_, _>>()?;
-    let endpoints = Endpoints::new(declared, public_tls, Arc::new(SystemNetwork), limits)
+    let ledger = Ledger::open(store, Timestamp::now()).await.map(Arc::new);
+    let unusable = || format!("the ledger in {} can't be used", state.path().display());
+    let ledger = ledger.with_context(unusable)?;
+    let vault = Vault::open(ledger.clone(), &state.seal_key()?).await;
+    let commons = Commons {
+        public_tls: system.client_config()?,
+        network: Arc::new(SystemNetwork),
+        limits,
+        known: Arc::default(),
+        vault: vault.with_context(unusable)?.into(),
+    };
+    let declared = try_join_all(
+        settings
+            .services
+            .iter()
+            .map(|service| service.open(&commons)),
+    )
+    .await?;
+    commons.vault.report_orphans().await?;
+    let endpoints = Endpoints::new(declared, commons.public_tls, commons.network, limits)
         .map_err(|error| anyhow!(error))?;
-    let ledger = Ledger::open(store, Timestamp::now()).await;
     let broker = Broker::new(Parts {
         limits,
         refuse_on_connect: settings.refuse_on_connect,
         scratch: state.path().to_owned(),
-        ledger: ledger
-            .with_context(|| format!("the ledger in {} can't be used", state.path().display()))?,
-        audit: Audit::start(state.open_audit_log()?, Scrubber::new(endpoints.secrets()))?,
+        ledger,
+        audit: Audit::start(state.open_audit_log()?, commons.known.clone())?,
+        secrets: commons.known,
         tokens: state.token_key()?,
         endpoints,
     });
@@ -117,7 +130,7 @@ fn environment(settings: &Settings, mut address: SocketAddr) -> Environment {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let variable = |service: &crate::config::ServiceSettings| {
-        Some((service.service.name.clone(), service.variable()?.to_owned()))
+        (service.service.name.clone(), service.variables())
     };
     Environment {
         proxy: settings
@@ -126,7 +139,7 @@ fn environment(settings: &Settings, mut address: SocketAddr) -> Environment {
             .map_or(address.to_string(), |origin| origin.authority().to_string()),
         bundle: settings.state.bundle().display().to_string(),
         ca_certificate: settings.state.ca_certificate().display().to_string(),
-        placeholders: settings.services.iter().filter_map(variable).collect(),
+        placeholders: settings.services.iter().map(variable).collect(),
     }
 }
 
@@ -139,12 +152,7 @@ fn greet(settings: &Settings, config: Option<&Path>, address: SocketAddr) {
         .iter()
         .map(|settings| &*settings.service.name)
         .collect();
-    let services = match names.join(", ") {
-        none if none.is_empty() => {
-            "none; declare those that need a credential in a file, and pass it with --config".into()
-        }
-        names => names,
-    };
+    let services = names.join(", ");
     eprintln!(
         r#"effectgate is listening on {address}
   state:    {state}

@@ -1,5 +1,7 @@
 //! The operator's settings, and the state folder that they name.
 
+mod credential;
+mod open;
 mod service;
 mod state;
 
@@ -13,6 +15,7 @@ use anyhow::{Context, anyhow};
 use serde::Deserialize;
 use toml::Spanned;
 
+pub use open::Commons;
 pub use service::ServiceSettings;
 pub use state::StateDir;
 
@@ -77,12 +80,10 @@ impl Settings {
         let mut file: SettingsFile =
             toml::from_str(text).map_err(|error| service::hide_secrets(error, text))?;
         file.limits.check().map_err(Mistake::anywhere)?;
-        for (name, .., variable) in service::BUILT_IN {
-            if std::env::var_os(variable).is_some_and(|value| !value.is_empty()) {
-                file.services
-                    .entry(Spanned::new(0..0, name.into()))
-                    .or_default();
-            }
+        for (name, ..) in service::BUILT_IN {
+            file.services
+                .entry(Spanned::new(0..0, name.into()))
+                .or_default();
         }
         let state = match file.state_dir {
             Some(path) => resolve(folder, &path),

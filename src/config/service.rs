@@ -5,42 +5,39 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, anyhow};
 use http::Uri;
-use rustls::ClientConfig;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{host_and_port, resolve};
+use super::{
+    credential::{CredentialSettings, CredentialTable},
+    host_and_port, resolve,
+};
 use crate::{
-    broker::Declared,
-    credential::{Credential, Placement, Source},
+    credential::{Placement, Source},
     effect::{Origin, Service, ServiceKind, Target},
     grant::Mistake,
-    upstream::Trust,
 };
 
 pub struct ServiceSettings {
     pub service: Arc<Service>,
-    connect_to: Option<Origin>,
-    ca_file: Option<PathBuf>,
-    credential: Option<(Source, Placement)>,
+    pub(super) dialling: Dialling,
+    pub(super) credential: Option<CredentialSettings>,
+    /// It is a built-in service's usual variable, which only those who use the service need set.
+    pub(super) is_credential_implied: bool,
 }
 
-/// Services that need no table: name, kind, URL, and the variable that holds the credential.
-pub const BUILT_IN: [(&str, ServiceKind, &str, &str); 2] = [
-    (
-        "github",
-        ServiceKind::GitHub,
-        "https://github.com",
-        "GH_TOKEN",
-    ),
-    (
-        "gitlab",
-        ServiceKind::GitLab,
-        "https://gitlab.com",
-        "GITLAB_TOKEN",
-    ),
+/// How a host is reached, if not as usual.
+#[derive(Clone, Default)]
+pub struct Dialling {
+    pub connect_to: Option<Origin>,
+    pub ca_file: Option<PathBuf>,
+}
+
+/// Services that need no table: name, kind and URL.
+pub const BUILT_IN: [(&str, ServiceKind, &str); 2] = [
+    ("github", ServiceKind::GitHub, "https://github.com"),
+    ("gitlab", ServiceKind::GitLab, "https://gitlab.com"),
 ];
 
 #[derive(Default, Deserialize)]
@@ -53,44 +50,34 @@ pub struct ServiceTable {
     credential: Option<Spanned<CredentialTable>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table")]
-struct CredentialTable {
-    env: Option<String>,
-    file: Option<PathBuf>,
-    header: Option<String>,
-    username: Option<String>,
+impl ServiceSettings {
+    /// The variables that clients look for this service's credential in.
+    pub fn variables(&self) -> Vec<String> {
+        let service = &self.service;
+        let mut names = usual_variables(service.kind).to_vec();
+        if service.kind == ServiceKind::GitHub && service.siblings.is_empty() {
+            names.push("GH_ENTERPRISE_TOKEN");
+        }
+        match &self.credential {
+            Some(CredentialSettings::Static(Source::Variable(name), _)) => names.push(name),
+            Some(CredentialSettings::Aws(_)) => {
+                names.extend(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]);
+            }
+            _ => {}
+        }
+        names.into_iter().map(Into::into).collect()
+    }
 }
 
-impl ServiceSettings {
-    /// The variable that a client would look for this service's credential in.
-    pub fn variable(&self) -> Option<&str> {
-        match &self.credential {
-            Some((Source::Variable(name), _)) => Some(name),
-            _ => None,
-        }
-    }
-
-    /// Reads the credential and the roots. `public_tls` serves unless there is a `ca_file`.
-    pub fn open(&self, public_tls: &Arc<ClientConfig>) -> anyhow::Result<Declared> {
-        let name = &self.service.name;
-        let tls = match &self.ca_file {
-            Some(path) => Trust::file(path)
-                .map_err(|error| anyhow!("services.{name}.ca_file: {}: {error}", path.display()))?
-                .client_config()?,
-            None => public_tls.clone(),
-        };
-        let credential = self.credential.as_ref().map(|(source, placement)| {
-            let secret = source.read().map_err(anyhow::Error::msg)?;
-            Credential::new(&secret, placement).with_context(|| source.to_string())
-        });
-        Ok(Declared {
-            service: self.service.clone(),
-            connect_to: self.connect_to.clone(),
-            tls,
-            credential: credential
-                .transpose()
-                .with_context(|| format!("services.{name}.credential"))?,
+impl Dialling {
+    pub fn read(
+        connect_to: Option<Spanned<String>>,
+        ca_file: Option<PathBuf>,
+        folder: &Path,
+    ) -> Result<Self, Mistake> {
+        Ok(Self {
+            connect_to: connect_to.map(|text| host_and_port(&text)).transpose()?,
+            ca_file: ca_file.map(|path| resolve(folder, &path)),
         })
     }
 }
@@ -114,77 +101,37 @@ impl ServiceTable {
             .ok_or_else(|| missing("kind"))?;
         let url = self
             .url
-            .or(built_in.map(|(_, _, url, _)| Spanned::new(name.span(), (*url).to_owned())));
+            .or(built_in.map(|(.., url)| Spanned::new(name.span(), (*url).to_owned())));
         let (origin, prefix) = base_url(&url.ok_or_else(|| missing("url"))?)?;
-        let usual = built_in.map(|(.., variable)| CredentialTable {
-            env: Some((*variable).to_owned()),
-            ..CredentialTable::default()
-        });
-        let credential = self
+        let declared = self
             .credential
-            .or(usual.map(|table| Spanned::new(name.span(), table)))
-            .map(|table| {
-                let span = table.span();
-                table
-                    .into_inner()
-                    .read(kind, folder)
-                    .map_err(|why| Mistake::at(span, why).hidden())
-            });
+            .map(|table| CredentialTable::read(table, kind, folder));
+        let declared = declared.transpose()?;
+        if declared.is_some() && origin.host() == "iamcredentials.googleapis.com" {
+            let message = "this service answers with credentials, which no agent may be given";
+            return Err(Mistake::at(name.span(), message));
+        }
+        let implied = built_in.and_then(|_| {
+            let names = usual_variables(kind);
+            let source =
+                Source::first_set(names).or(Some(Source::Variable((*names.first()?).into())));
+            Some(CredentialSettings::Static(source?, Placement::usual(kind)))
+        });
         Ok(ServiceSettings {
             service: Service::declared(name.get_ref(), kind, origin, prefix).into(),
-            connect_to: self
-                .connect_to
-                .map(|text| host_and_port(&text))
-                .transpose()?,
-            ca_file: self.ca_file.map(|path| resolve(folder, &path)),
-            credential: credential.transpose()?,
+            dialling: Dialling::read(self.connect_to, self.ca_file, folder)?,
+            is_credential_implied: declared.is_none(),
+            credential: declared.or(implied),
         })
     }
 }
 
-impl CredentialTable {
-    fn read(self, kind: ServiceKind, folder: &Path) -> Result<(Source, Placement), &'static str> {
-        let is_variable = |name: &str| {
-            name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-                && name
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-                && crate::effect::secrets::Scanner::new([])
-                    .find(name.as_bytes())
-                    .next()
-                    .is_none()
-        };
-        let source = match (self.env, self.file) {
-            (Some(name), None) if is_variable(&name) => Source::Variable(name),
-            (Some(_), None) => {
-                return Err("`env` must be the name of a variable, such as \"GITEA_TOKEN\"");
-            }
-            (None, Some(path)) => Source::File(resolve(folder, &path)),
-            _ => return Err("a credential needs either `env` or `file`"),
-        };
-        let placement = match (self.header, self.username) {
-            (Some(name), None) => Placement::Header(
-                name.parse()
-                    .map_err(|_| "`header` must be a header's name")?,
-            ),
-            (None, Some(username)) => Placement::Basic { username },
-            (None, None) => match kind {
-                ServiceKind::Git => Placement::Basic {
-                    username: "git".into(),
-                },
-                ServiceKind::GitHub | ServiceKind::Gitea => Placement::Forge {
-                    git_username: "x-access-token",
-                },
-                ServiceKind::GitLab => Placement::Forge {
-                    git_username: "oauth2",
-                },
-                ServiceKind::Http => Placement::Bearer,
-            },
-            (Some(_), Some(_)) => {
-                return Err("a credential takes `header` or `username`, not both");
-            }
-        };
-        Ok((source, placement))
+/// In the order in which `gh` and `glab` try them.
+fn usual_variables(kind: ServiceKind) -> &'static [&'static str] {
+    match kind {
+        ServiceKind::GitHub => &["GH_TOKEN", "GITHUB_TOKEN"],
+        ServiceKind::GitLab => &["GITLAB_TOKEN"],
+        _ => &[],
     }
 }
 
@@ -230,8 +177,11 @@ pub fn hide_secrets(error: toml::de::Error, text: &str) -> Mistake {
     {
         return error.into();
     }
-    if error.message().starts_with("invalid type") && line.contains("credential") {
-        let message = "write `credential = { env = \"NAME\" }` or `{ file = \"PATH\" }`, not the secret itself";
+    let message = error.message();
+    if message.starts_with("invalid type")
+        && (line.contains("credential") || message.ends_with("a table"))
+    {
+        let message = "write `{ env = \"NAME\" }`, `{ file = \"PATH\" }` or `{ command = [\"PROGRAM\"] }`, not the secret itself";
         return Mistake::at(span, message).hidden();
     }
     Mistake::from(error).hidden()

@@ -114,21 +114,31 @@ impl StateDir {
     }
 
     pub fn token_key(&self) -> anyhow::Result<TokenKey> {
-        let path = self.0.join("token.key");
+        Ok(TokenKey::new(
+            &self.key("token.key", "voids every task token")?,
+        )?)
+    }
+
+    /// For the secrets that the ledger has to hold.
+    pub fn seal_key(&self) -> anyhow::Result<[u8; 32]> {
+        self.key(
+            "seal.key",
+            "loses the refresh tokens that issuers have rotated",
+        )
+    }
+
+    fn key(&self, name: &str, cost_of_loss: &str) -> anyhow::Result<[u8; 32]> {
+        let path = self.0.join(name);
         if !path.try_exists()? {
             let mut secret = [0; 32];
             getrandom::fill(&mut secret)?;
             self.save(&path, &secret, PRIVATE)?;
         }
-        let secret =
-            fs::read(&path).with_context(|| format!("{} can't be read", path.display()))?;
-        let damaged = |_| {
-            anyhow!(
-                "{} is damaged; remove it to make a new one, which voids every task token",
-                path.display()
-            )
-        };
-        Ok(TokenKey::new(&secret.try_into().map_err(damaged)?)?)
+        let shown = path.display();
+        let secret = fs::read(&path).with_context(|| format!("{shown} can't be read"))?;
+        let damaged =
+            |_| anyhow!("{shown} is damaged; remove it to make a new one, which {cost_of_loss}");
+        secret.try_into().map_err(damaged)
     }
 
     /// All or nothing, so that a crash leaves no half-written key.

@@ -1,6 +1,7 @@
 //! Masks a credential in answers, with a mask of the same length so that lengths stay true.
 
 use std::{
+    collections::BTreeSet,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -10,63 +11,80 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header};
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
-use memchr::memmem::Finder;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use regex_automata::{MatchKind, util::prefilter::Prefilter};
 
 use crate::upstream::{Body, BoxError};
 
 const MASK: u8 = b'*';
 
+/// How much of a form is searched for. More would only make the searcher larger.
+const SOUGHT_BYTES: usize = 16;
+
+/// All but the unreserved characters of RFC 3986.
+pub(super) const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+
+/// One search finds every form, so an answer costs little more for a thousand tokens than for one.
 pub struct Scrubber {
-    forms: Vec<Finder<'static>>,
+    /// Sorted.
+    forms: Vec<Box<[u8]>>,
+    /// Finds where a form may start. Without it, every place is tried.
+    starts: Option<Prefilter>,
+    shortest: usize,
+    longest: usize,
+    first_bytes: [bool; 256],
 }
 
 impl Scrubber {
-    /// Each of `sent` is looked for as it is, and as JSON or a URL would quote it.
-    pub fn new(sent: impl IntoIterator<Item = String>) -> Self {
-        const URL: &AsciiSet = &NON_ALPHANUMERIC
-            .remove(b'-')
-            .remove(b'.')
-            .remove(b'_')
-            .remove(b'~');
-        let quotings = |form: String| {
-            let json = form.replace('\\', "\\\\").replace('"', "\\\"");
-            let url = utf8_percent_encode(&form, URL).to_string();
-            [
-                json.replace('/', "\\/"),
-                json.replace('+', "\\u002B"),
-                json,
-                url.replace("%2F", "/"),
-                url,
-                form,
-            ]
-        };
-        let mut forms: Vec<_> = sent
-            .into_iter()
-            .filter(|form| !form.is_empty())
-            .flat_map(quotings)
-            .collect();
-        forms.sort();
-        forms.dedup();
-        Self {
-            forms: forms
+    pub fn new(secrets: impl IntoIterator<Item = String>) -> Self {
+        let secrets = secrets.into_iter().filter(|secret| !secret.is_empty());
+        let forms = secrets.flat_map(|secret| Self::quotings(&secret));
+        let forms = BTreeSet::from_iter(forms.map(|form| form.into_bytes().into_boxed_slice()));
+        let mut first_bytes = [false; 256];
+        for form in &forms {
+            first_bytes[usize::from(form[0])] = true;
+        }
+        let starts = BTreeSet::from_iter(
+            forms
                 .iter()
-                .map(|form| Finder::new(form).into_owned())
-                .collect(),
+                .map(|form| &form[..form.len().min(SOUGHT_BYTES)]),
+        );
+        let lengths = || forms.iter().map(|form| form.len());
+        Self {
+            starts: Prefilter::new(MatchKind::LeftmostFirst, &Vec::from_iter(starts)),
+            shortest: lengths().min().unwrap_or(usize::MAX),
+            longest: lengths().max().unwrap_or(0),
+            first_bytes,
+            forms: forms.into_iter().collect(),
         }
     }
 
-    pub fn forms(&self) -> impl Iterator<Item = &[u8]> {
-        self.forms.iter().map(Finder::needle)
+    /// A secret as it is, and as JSON or a URL would quote it.
+    pub(super) fn quotings(secret: &str) -> BTreeSet<String> {
+        let json = secret.replace('\\', "\\\\").replace('"', "\\\"");
+        let url = utf8_percent_encode(secret, URL_ESCAPED).to_string();
+        BTreeSet::from([
+            json.replace('/', "\\/"),
+            json.replace('+', "\\u002B"),
+            json,
+            url.replace("%2F", "/"),
+            url,
+            secret.to_owned(),
+        ])
     }
 
     /// Cookies go too: one earned with our credential is as good as the credential.
     pub fn headers(&self, headers: &mut HeaderMap) {
         let in_name = |name: &[u8]| {
-            self.forms().any(|form| {
-                name.windows(form.len())
-                    .any(|part| part.eq_ignore_ascii_case(form))
-            })
+            name.len() >= self.shortest
+                && self.forms.iter().any(|form| {
+                    name.windows(form.len())
+                        .any(|part| part.eq_ignore_ascii_case(form))
+                })
         };
         let unfit = headers.keys().filter(|name| {
             *name == header::SET_COOKIE || *name == "set-cookie2" || in_name(name.as_ref())
@@ -82,11 +100,11 @@ impl Scrubber {
     }
 
     pub fn body(
-        self: &Arc<Self>,
+        self: Arc<Self>,
         body: impl http_body::Body<Data = Bytes, Error = BoxError> + Send + Sync + Unpin + 'static,
     ) -> Body {
         Scrubbed {
-            scrubber: self.clone(),
+            scrubber: self,
             body,
             held: Bytes::new(),
             held_masked: Bytes::new(),
@@ -97,29 +115,47 @@ impl Scrubber {
 
     /// `None` if there is nothing to mask.
     pub fn masked(&self, text: &[u8]) -> Option<Vec<u8>> {
-        let mut masked = None;
-        for form in &self.forms {
-            let mut from = 0;
-            // One byte on, not past the match: occurrences may overlap.
-            while let Some(start) = form.find(&text[from..]).map(|offset| from + offset) {
-                masked.get_or_insert_with(|| text.to_vec())[start..start + form.needle().len()]
-                    .fill(MASK);
-                from = start + 1;
+        let (mut masked, mut from) = (None, 0);
+        while text.len() - from >= self.shortest {
+            if let Some(starts) = &self.starts {
+                let Some(found) = starts.find(text, (from..text.len()).into()) else {
+                    break;
+                };
+                from = found.start;
             }
+            if let Some(length) = self.longest_form_at(&text[from..]) {
+                masked.get_or_insert_with(|| text.to_vec())[from..from + length].fill(MASK);
+            }
+            // One byte on, not past the match: occurrences may overlap.
+            from += 1;
         }
         masked
     }
 
+    /// A form that starts `text` also starts every form that sorts between the two.
+    fn longest_form_at(&self, mut text: &[u8]) -> Option<usize> {
+        loop {
+            let form = self.forms[..self.forms.partition_point(|form| **form <= *text)].last()?;
+            let shared = form.iter().zip(text).take_while(|(a, b)| a == b).count();
+            if shared == form.len() {
+                return Some(shared);
+            }
+            text = &text[..shared];
+        }
+    }
+
     /// The length of the longest end of `text` that could be the start of a secret.
     fn undecided(&self, text: &[u8]) -> usize {
-        let for_form = |form: &[u8]| {
-            let tail = &text[text.len().saturating_sub(form.len() - 1)..];
-            let mut starts = memchr::memchr_iter(form[0], tail);
-            starts
-                .find(|start| form.starts_with(&tail[*start..]))
-                .map(|start| tail.len() - start)
+        let is_start = |end: &&[u8]| {
+            self.first_bytes[usize::from(end[0])] && {
+                let next = self.forms.partition_point(|form| **form <= **end);
+                self.forms
+                    .get(next)
+                    .is_some_and(|form| form.starts_with(end))
+            }
         };
-        self.forms().filter_map(for_form).max().unwrap_or(0)
+        let mut ends = (text.len().saturating_sub(self.longest)..text.len()).map(|at| &text[at..]);
+        ends.find(is_start).map_or(0, <[u8]>::len)
     }
 }
 
@@ -217,7 +253,7 @@ mod tests {
                 .into_iter()
                 .map(|chunk| Ok(Frame::data(chunk.into()))),
         );
-        let mut body = scrubber.body(StreamBody::new(frames));
+        let mut body = scrubber.clone().body(StreamBody::new(frames));
         std::iter::from_fn(|| body.frame().now_or_never()?)
             .map(|frame| frame.unwrap().into_data().unwrap())
             .collect()
@@ -225,7 +261,8 @@ mod tests {
 
     #[test]
     fn any_split_gives_the_same_masked_text() {
-        let scrubber = Arc::new(Scrubber::new(["abab".to_owned(), "bba".to_owned()]));
+        const SECRETS: [&str; 4] = ["abab", "ababca", "bba", "bbaab"];
+        let scrubber = Arc::new(Scrubber::new(SECRETS.map(String::from)));
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..2000 {
             let text: Vec<u8> = (0..random.usize(..24))
@@ -233,7 +270,7 @@ mod tests {
                 .collect();
             let mut expected = text.clone();
             for start in 0..text.len() {
-                for secret in ["abab", "bba"]
+                for secret in SECRETS
                     .iter()
                     .filter(|secret| text[start..].starts_with(secret.as_bytes()))
                 {

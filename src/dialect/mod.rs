@@ -3,6 +3,7 @@
 
 mod call;
 pub mod client_credentials;
+pub mod exchange;
 mod fields;
 mod forge;
 pub mod git;
@@ -13,6 +14,7 @@ mod http;
 mod json;
 mod lookup;
 mod outcome;
+mod rate_limit;
 mod request;
 mod rest;
 mod shape;
@@ -22,8 +24,9 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 pub use call::{Answer, Audience, Call, Combine, Content, Edit, Edited, Outbound, ReadBody, Route};
-pub use lookup::{Lookup, Query};
+pub use lookup::{Lookup, Query, USER_AGENT};
 pub use outcome::{Made, Objects, Proof, Sought, Usual, Voice, find, stands};
+pub use rate_limit::{Pause, sent_at};
 pub use request::{Request, drop_hop_headers, media_type};
 pub use shape::{Context, Shape};
 

@@ -71,6 +71,11 @@ impl Shape {
             HeaderValue::from_static(proxy_status(refusal.code)),
         );
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        headers.extend(
+            refusal
+                .retry_after
+                .map(|seconds| (header::RETRY_AFTER, seconds.into())),
+        );
         match refusal.code {
             Code::TokenRequired => {
                 let challenge = HeaderValue::from_static("Basic realm=\"effectgate\"");
@@ -149,7 +154,7 @@ fn proxy_status(code: Code) -> &'static str {
         Code::UpstreamFailed => "effectgate; error=destination_unavailable",
         Code::UpstreamTimeout => "effectgate; error=http_response_timeout",
         Code::EffectUnknown => "effectgate; error=http_response_incomplete",
-        Code::NotRecorded => "effectgate; error=proxy_internal_error",
+        Code::NotRecorded | Code::CredentialUnavailable => "effectgate; error=proxy_internal_error",
         _ => "effectgate; error=http_request_denied",
     }
 }

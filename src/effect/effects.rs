@@ -18,6 +18,8 @@ pub enum Effect {
     },
     /// A GET of exactly the URL that an allowed answer pointed to.
     Download,
+    /// A client's request for a token, which gets the placeholder and goes nowhere.
+    TokenExchange,
     /// A read of a forge's API that shows these repositories and no other: none, for its version.
     ReadForge {
         repos: Vec<RepoName>,
@@ -66,7 +68,9 @@ pub struct RefUpdate {
 impl Effect {
     pub fn repo(&self) -> Option<&RepoName> {
         match self {
-            Self::Http { .. } | Self::Download | Self::ReadForge { .. } => None,
+            Self::Http { .. } | Self::Download | Self::TokenExchange | Self::ReadForge { .. } => {
+                None
+            }
             Self::Read { repo }
             | Self::PreparePush { repo }
             | Self::Push { repo, .. }
@@ -131,6 +135,7 @@ impl fmt::Display for Effect {
         match self {
             Self::Http { method, path } => write!(f, "{method} {}", quoted(path)),
             Self::Download => write!(f, "a download"),
+            Self::TokenExchange => write!(f, "a token exchange"),
             Self::ReadForge { .. } => write!(f, "a read of the forge"),
             Self::Read { repo } => write!(f, "a read of {repo}"),
             Self::PreparePush { repo } => write!(f, "the start of a push to {repo}"),

@@ -15,6 +15,8 @@ pub struct Refusal {
     /// The place in the grant or the settings that decided, such as `repo[0].push`.
     pub rule: Option<Box<str>>,
     pub next: Vec<String>,
+    /// In seconds.
+    pub retry_after: Option<u32>,
 }
 
 impl Refusal {
@@ -25,6 +27,7 @@ impl Refusal {
             details: Vec::new(),
             rule: None,
             next: Vec::new(),
+            retry_after: None,
         }
     }
 
@@ -106,6 +109,8 @@ codes! {
     EffectUnknown = "effect_unknown", CONFLICT, "Outcome unknown";
     EffectInFlight = "effect_in_flight", CONFLICT, "Write in flight";
     IdempotencyKeyReused = "idempotency_key_reused", UNPROCESSABLE_ENTITY, "Idempotency key reused";
+    RateLimited = "rate_limited", TOO_MANY_REQUESTS, "Rate limited";
+    CredentialUnavailable = "credential_unavailable", BAD_GATEWAY, "Credential unavailable";
     UpstreamFailed = "upstream_failed", BAD_GATEWAY, "Upstream failed";
     NotRecorded = "not_recorded", SERVICE_UNAVAILABLE, "Could not be recorded";
     UpstreamTimeout = "upstream_timeout", GATEWAY_TIMEOUT, "Upstream timed out";

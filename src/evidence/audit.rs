@@ -15,7 +15,7 @@ use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 
 use crate::{
-    credential::{Scrubber, mask_tokens},
+    credential::{Known, mask_tokens},
     effect::{Code, Effect, Refusal, TaskName},
     ledger::{EffectId, GrantId},
 };
@@ -74,13 +74,13 @@ struct Shared {
 
 struct Output {
     file: File,
-    secrets: Scrubber,
+    secrets: Arc<Known>,
     unwritten: Vec<u8>,
 }
 
 impl Audit {
     /// `secrets` are masked wherever a client may have put them.
-    pub fn start(file: File, secrets: Scrubber) -> io::Result<Self> {
+    pub fn start(file: File, secrets: Arc<Known>) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             waiting: Mutex::default(),
             arrived: Condvar::new(),
@@ -161,7 +161,7 @@ impl Shared {
         if result.is_ok() {
             std::mem::swap(&mut output.unwritten, &mut *self.waiting.lock());
             mask_tokens(&mut output.unwritten);
-            if let Some(masked) = output.secrets.masked(&output.unwritten) {
+            if let Some(masked) = output.secrets.scrubber().masked(&output.unwritten) {
                 output.unwritten = masked;
             }
             result = output.drain();

@@ -68,6 +68,12 @@ impl ContentRules {
         self.objection(path, true).is_none()
     }
 
+    /// Whether a pattern that grants paths spells this segment out, as a protected one must be.
+    pub fn names(&self, segment: &str) -> bool {
+        let mut patterns = self.paths.iter().flatten().chain(&self.add_only_paths);
+        patterns.any(|pattern| pattern.names(segment))
+    }
+
     fn judge_update(&self, update: Update, faults: &mut Faults) {
         let text = match update {
             Update::FastForward => return,

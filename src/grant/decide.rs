@@ -34,6 +34,15 @@ pub fn decide(
             },
             None => return Err(grant.host_not_granted(&service.origin)),
         },
+        (Effect::TokenExchange, _) if grant.services.contains(service) => {
+            Allowance::read(format!("services.{}", service.name).into())
+        }
+        (Effect::TokenExchange, _) => {
+            let message =
+                "This URL gives out credentials for a service that this task may not use.";
+            return Err(Refusal::not_granted(message)
+                .next("Ask the operator for a rule that names the service."));
+        }
         (Effect::ReadForge { repos }, _) if grant.services.contains(service) => {
             repos
                 .iter()
@@ -144,7 +153,10 @@ fn in_repo<'g>(
             let allowed = allowed.and_then(|allowed| closable.check(act).map(|()| Some(allowed)));
             (place(acts::table(act)), allowed)
         }
-        Effect::Http { .. } | Effect::Download | Effect::ReadForge { .. } => {
+        Effect::Http { .. }
+        | Effect::Download
+        | Effect::TokenExchange
+        | Effect::ReadForge { .. } => {
             return Err(Refusal::not_granted(format!("No rule covers {effect}.")));
         }
     };

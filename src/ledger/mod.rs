@@ -6,6 +6,7 @@
 mod admit;
 mod budgets;
 mod grants;
+mod minted;
 mod model;
 mod records;
 mod redb_store;
@@ -22,6 +23,7 @@ use jiff::Timestamp;
 
 pub use admit::{Admission, Intent, Reservation};
 pub use grants::{Issue, Issued, Lineage};
+pub use minted::{MintRecord, Sealed};
 pub use model::{
     EffectId, EffectRecord, GrantId, GrantRecord, Raise, RefusalNote, RepoRecord, Standing, State,
     TaskRecord,

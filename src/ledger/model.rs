@@ -310,6 +310,8 @@ json_records! {
     Due: "due" by TaskName;
     Maker: "maker" by str;
     Refused: "refused" by TaskName;
+    super::MintRecord: "mint" by str;
+    super::Sealed: "refresh" by str;
 }
 
 /// The status, a line for each header, an empty line, then the body as it is.

@@ -1,0 +1,73 @@
+//! The ledger as minting uses it: secrets go in sealed, with a key from the state folder.
+
+use std::sync::Arc;
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use parking_lot::Mutex;
+use secrecy::SecretString;
+
+use crate::{
+    credential::unavailable,
+    effect::Refusal,
+    ledger::{Ledger, LedgerError, MintRecord, Sealed},
+};
+
+pub struct Vault {
+    pub(super) ledger: Arc<Ledger>,
+    key: RandomizedNonceKey,
+    /// Tokens of earlier runs that no service has taken on yet.
+    orphans: Mutex<Vec<MintRecord>>,
+}
+
+impl Vault {
+    pub async fn open(ledger: Arc<Ledger>, key: &[u8; 32]) -> Result<Self, LedgerError> {
+        Ok(Self {
+            key: RandomizedNonceKey::new(&AES_256_GCM, key).map_err(LedgerError::new)?,
+            orphans: ledger.mints().await?.into(),
+            ledger,
+        })
+    }
+
+    /// For when every service has taken on its own.
+    pub async fn report_orphans(&self) -> Result<(), LedgerError> {
+        let orphans = std::mem::take(&mut *self.orphans.lock());
+        for record in orphans {
+            if record
+                .expires_at
+                .is_some_and(|end| end < jiff::Timestamp::now())
+            {
+                self.ledger.forget_mint(record.name).await?;
+            } else {
+                tracing::warn!(
+                    token = record.name,
+                    issuer = record.issuer,
+                    "a minted token can't be revoked, since its issuer is no longer in the settings"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn adopt(&self, issuer: &str) -> Vec<MintRecord> {
+        let mut orphans = self.orphans.lock();
+        let own = orphans.extract_if(.., |record| record.issuer == issuer);
+        own.collect()
+    }
+
+    /// It opens only with the same `context`.
+    pub(super) fn seal(&self, secret: &str, context: &str) -> Result<Sealed, Refusal> {
+        let mut sealed = Vec::from(secret);
+        let nonce = (self.key)
+            .seal_in_place_append_tag(Aad::from(context), &mut sealed)
+            .map_err(|_| unavailable("a token could not be sealed"))?;
+        sealed.extend(nonce.as_ref());
+        Ok(Sealed(sealed))
+    }
+
+    pub(super) fn unseal(&self, sealed: &Sealed, context: &str) -> Option<SecretString> {
+        let (text, nonce) = sealed.0.split_last_chunk::<NONCE_LEN>()?;
+        let mut text = text.to_vec();
+        let opened = (self.key).open_in_place(Nonce::from(nonce), Aad::from(context), &mut text);
+        Some(str::from_utf8(opened.ok()?).ok()?.into())
+    }
+}

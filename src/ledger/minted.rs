@@ -1,0 +1,58 @@
+//! What must outlive a crash for minted tokens to be revoked, and for minting to go on.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Ledger, Result};
+use crate::effect::RepoName;
+
+/// A token that exists, or may: it is recorded before it is asked for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MintRecord {
+    /// Unique, and the token's name at an issuer that lets us name it.
+    pub name: String,
+    /// The service and its issuer's address, so that no token is ever taken to another issuer.
+    pub issuer: String,
+    pub repo: Option<RepoName>,
+    pub asked_at: Timestamp,
+    /// `None` if it never expires, or the issuer has yet to say.
+    pub expires_at: Option<Timestamp>,
+    /// The token, for an issuer that revokes only when shown it.
+    pub token: Option<Sealed>,
+}
+
+/// A secret, encrypted with a key that is not in the ledger.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sealed(#[serde(with = "hex")] pub Vec<u8>);
+
+impl Ledger {
+    pub async fn record_mint(&self, record: MintRecord) -> Result<()> {
+        self.writer
+            .apply(move |records| records.put(record.name.as_str(), &record))
+            .await
+    }
+
+    pub async fn forget_mint(&self, name: String) -> Result<()> {
+        self.writer
+            .apply(move |records| {
+                records.remove::<MintRecord>(&name);
+                Ok(())
+            })
+            .await
+    }
+
+    pub async fn mints(&self) -> Result<Vec<MintRecord>> {
+        self.read(|records| records.scan("")).await
+    }
+
+    /// Keeps the refresh token that an issuer gave in place of the one before.
+    pub async fn rotate(&self, issuer: String, token: Sealed) -> Result<()> {
+        self.writer
+            .apply(move |records| records.put(issuer.as_str(), &token))
+            .await
+    }
+
+    pub async fn rotated(&self, issuer: String) -> Result<Option<Sealed>> {
+        self.read(move |records| records.get(issuer.as_str())).await
+    }
+}
