@@ -1,15 +1,15 @@
 //! What the command line and the broker say to each other.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    dialect::Made,
-    effect::{Effect, TaskName},
+    effect::TaskName,
+    evidence::{EffectView, TaskView},
     grant::GrantSource,
-    ledger::{EffectId, EffectRecord, GrantId, State},
+    ledger::{EffectId, GrantId, Raise},
 };
 
 /// A request to the admin API, with its route and the type of its answer.
@@ -32,7 +32,12 @@ operations! {
     CheckGrant => "/v1/grants/check" -> TaskName;
     RevokeGrant => "/v1/grants/revoke" -> TaskName;
     ListEffects => "/v1/effects/list" -> Vec<EffectView>;
-    ResolveEffect => "/v1/effects/resolve" -> ();
+    ShowEffect => "/v1/effects/show" -> EffectView;
+    Reconcile => "/v1/effects/reconcile" -> Reconciled;
+    ResolveEffect => "/v1/effects/resolve" -> EffectView;
+    UndoEffect => "/v1/effects/undo" -> EffectView;
+    ShowTask => "/v1/tasks/show" -> TaskView;
+    RaiseBudget => "/v1/tasks/raise" -> Raise;
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,42 +75,47 @@ pub struct ListEffects {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct ShowEffect {
+    pub effect: EffectId,
+}
+
+/// With neither, every unknown effect.
+#[derive(Serialize, Deserialize)]
+pub struct Reconcile {
+    pub effect: Option<EffectId>,
+    pub task: Option<TaskName>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reconciled {
+    /// Each that was unknown, as it stands now.
+    pub effects: Vec<EffectView>,
+    pub failures: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct ResolveEffect {
     pub effect: EffectId,
     pub applied: bool,
-    pub who: String,
-    pub why: String,
+    /// Who, and why.
+    pub note: String,
 }
 
-#[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize)]
-pub struct EffectView {
-    pub id: EffectId,
-    #[serde(flatten)]
-    pub effect: Arc<Effect>,
-    pub state: State,
-    pub service: Arc<str>,
-    pub grant: GrantId,
-    pub created_at: Timestamp,
-    pub settled_at: Option<Timestamp>,
-    pub status: Option<u16>,
-    pub made: Made,
-    pub note: Option<String>,
+pub struct UndoEffect {
+    pub effect: EffectId,
+    pub note: String,
 }
 
-impl From<EffectRecord> for EffectView {
-    fn from(record: EffectRecord) -> Self {
-        Self {
-            id: record.id,
-            effect: record.effect,
-            state: record.state,
-            service: record.service,
-            grant: record.grant,
-            created_at: record.created_at,
-            settled_at: record.settled_at,
-            status: record.status,
-            made: record.made,
-            note: record.note,
-        }
-    }
+#[derive(Serialize, Deserialize)]
+pub struct ShowTask {
+    pub task: TaskName,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RaiseBudget {
+    pub task: TaskName,
+    pub budget: String,
+    pub to: u32,
+    pub note: String,
 }

@@ -3,6 +3,7 @@
 pub mod api;
 mod client;
 mod environment;
+mod handlers;
 mod server;
 
 pub use client::Client;

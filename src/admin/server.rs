@@ -1,4 +1,4 @@
-//! The admin API's handlers.
+//! The admin socket, and its routes.
 
 use std::{
     fs::{self, Permissions},
@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::anyhow;
 use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, State},
@@ -19,22 +19,10 @@ use tokio::net::UnixListener;
 
 use super::{
     Environment,
-    api::{
-        CheckGrant, EffectView, GrantFile, IssueGrant, IssuedGrant, ListEffects, Operation,
-        ResolveEffect, RevokeGrant,
-    },
+    api::Operation,
+    handlers::{self, Admin},
 };
-use crate::{
-    broker::{Broker, GrantError},
-    effect::{Code, TaskName, quoted},
-    grant::Mistake,
-    ledger,
-};
-
-struct Admin {
-    broker: Arc<Broker>,
-    environment: Environment,
-}
+use crate::broker::Broker;
 
 /// The caller holds the ledger's lock, so a socket that is already there is a dead broker's.
 pub fn bind(path: &Path) -> anyhow::Result<UnixListener> {
@@ -66,9 +54,17 @@ pub async fn serve(
     broker: Arc<Broker>,
     environment: Environment,
 ) -> io::Result<()> {
-    let routes = Router::new();
-    let routes = route(route(route(routes, issue), check), revoke);
-    let routes = route(route(routes, list), resolve);
+    let routes = Router::new()
+        .merge(route(handlers::issue))
+        .merge(route(handlers::check))
+        .merge(route(handlers::revoke))
+        .merge(route(handlers::list))
+        .merge(route(handlers::show))
+        .merge(route(handlers::reconcile))
+        .merge(route(handlers::resolve))
+        .merge(route(handlers::undo))
+        .merge(route(handlers::task))
+        .merge(route(handlers::raise));
     let admin = Arc::new(Admin {
         broker,
         environment,
@@ -82,10 +78,7 @@ pub async fn serve(
     .await
 }
 
-fn route<O: Operation + 'static, F>(
-    routes: Router<Arc<Admin>>,
-    handle: fn(Arc<Admin>, O) -> F,
-) -> Router<Arc<Admin>>
+fn route<O: Operation + 'static, F>(handle: fn(Arc<Admin>, O) -> F) -> Router<Arc<Admin>>
 where
     F: Future<Output = anyhow::Result<O::Reply>> + Send + 'static,
 {
@@ -95,85 +88,5 @@ where
             .map(Json)
             .map_err(|error| (StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}")))
     };
-    routes.route(O::PATH, post(handler))
-}
-
-async fn issue(admin: Arc<Admin>, IssueGrant(file): IssueGrant) -> anyhow::Result<IssuedGrant> {
-    let new = admin
-        .broker
-        .issue(file.source.clone())
-        .await
-        .map_err(|error| match error {
-            GrantError::Mistake(mistake) => shown(&mistake, &file),
-            GrantError::Refused(refusal) if refusal.code == Code::UpstreamFailed => {
-                anyhow!(
-                    "{refusal} Check the repository's name and the service's url and credential."
-                )
-            }
-            error => error.into(),
-        })?;
-    Ok(IssuedGrant {
-        env: admin.environment.for_grant(&new.grant, &new.token),
-        grant: new.id,
-        task: new.grant.task.clone(),
-        token: new.token,
-        expires_at: new.expires_at,
-        attempt: new.attempt,
-        warnings: new.warnings,
-    })
-}
-
-async fn check(admin: Arc<Admin>, CheckGrant(file): CheckGrant) -> anyhow::Result<TaskName> {
-    Ok(admin
-        .broker
-        .check(&file.source)
-        .map_err(|mistake| shown(&mistake, &file))?
-        .task)
-}
-
-async fn revoke(admin: Arc<Admin>, RevokeGrant { grant }: RevokeGrant) -> anyhow::Result<TaskName> {
-    let task = admin
-        .broker
-        .revoke(grant)
-        .await
-        .context("the ledger failed")?;
-    task.context(
-        "there is no such grant; give the id that `grant issue` printed, which starts with g-",
-    )
-}
-
-async fn list(
-    admin: Arc<Admin>,
-    ListEffects { task }: ListEffects,
-) -> anyhow::Result<Vec<EffectView>> {
-    let ledger = admin.broker.ledger();
-    ledger.task(task.clone()).await?.with_context(|| {
-        format!(
-            "no grant was ever issued for the task {}",
-            quoted(task.as_str())
-        )
-    })?;
-    Ok(ledger
-        .effects(task)
-        .await?
-        .into_iter()
-        .map(EffectView::from)
-        .collect())
-}
-
-async fn resolve(admin: Arc<Admin>, request: ResolveEffect) -> anyhow::Result<()> {
-    let note = format!("settled by {}: {}", request.who, request.why);
-    match admin
-        .broker
-        .resolve(request.effect, request.applied, note)
-        .await?
-    {
-        Some(ledger::State::Unknown) => Ok(()),
-        Some(state) => bail!("that effect is {state}; only an unknown one can be settled by hand"),
-        None => bail!("there is no such effect; `effects list` shows their ids"),
-    }
-}
-
-fn shown(mistake: &Mistake, file: &GrantFile) -> anyhow::Error {
-    anyhow!(mistake.render(&file.name, &file.source.text))
+    Router::new().route(O::PATH, post(handler))
 }

@@ -28,6 +28,10 @@ impl Attendance {
         (state.effect, state.tracked) = (Some(effect), tracked);
     }
 
+    pub fn has_left(&self) -> bool {
+        self.0.lock().left
+    }
+
     /// Nothing was admitted after all. False if the client has left meanwhile.
     pub fn release(&self) -> bool {
         let mut state = self.0.lock();

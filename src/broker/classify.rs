@@ -7,6 +7,7 @@ use super::{
     endpoint::Endpoint,
     payload::{Bound, Held, Syntax},
     sequence::Exchange,
+    status::OWN_HOST,
 };
 use crate::{
     dialect::{
@@ -31,15 +32,23 @@ pub struct Classified {
 pub enum Calls {
     One(Classified),
     Several(Vec<Classified>, Combine),
-    /// A request for a token of this service, and the answer that holds the placeholder.
-    TokenExchange(Arc<Service>, Answer),
+    /// The proxy answers it itself, and nothing is sent.
+    Local(Arc<Service>, Effect, Answer),
 }
 
 impl Exchange<'_> {
     pub async fn classify(&mut self, request: &Request) -> Result<Calls, Refusal> {
+        if request.origin.host() == OWN_HOST {
+            let (service, answer) = (
+                Service::undeclared(request.origin.clone()),
+                Box::pin(self.own_status(request)).await?,
+            );
+            return Ok(Calls::Local(service.into(), Effect::OwnStatus, answer));
+        }
         let grant = &self.session.grant;
         if let Some(exchange) = self.broker.endpoints.token_urls.answer(grant, request) {
-            return exchange.map(|(service, answer)| Calls::TokenExchange(service, answer));
+            return exchange
+                .map(|(service, answer)| Calls::Local(service, Effect::TokenExchange, answer));
         }
         let link = request
             .is_get()
@@ -63,6 +72,16 @@ impl Exchange<'_> {
         }
         let (service, path) = grant.service_for(&request.origin, &request.target)?;
         let endpoint = self.broker.endpoints.of(service)?;
+        if service.is_forge() {
+            self.forge_turn = self
+                .session
+                .share
+                .forge_turns
+                .clone()
+                .acquire_owned()
+                .await
+                .ok();
+        }
         let classified = |call| Classified {
             endpoint: endpoint.clone(),
             call,
@@ -75,7 +94,7 @@ impl Exchange<'_> {
             grant,
         };
         if let Some(answer) = exchange::github_app(&incoming, self.trail.began) {
-            return Ok(Calls::TokenExchange(service.clone(), answer));
+            return Ok(Calls::Local(service.clone(), Effect::TokenExchange, answer));
         }
         let mut route = endpoint.dialect.classify(&incoming)?;
         loop {

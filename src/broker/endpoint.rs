@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 
 use super::lookups::Lookups;
 use crate::{
-    credential::{Credential, Keyring, ask_for_readable_encodings, decoded},
+    credential::{AskedRange, Credential, Keyring, ask_for_readable_encodings, decoded},
     dialect::{
         self, Audience, Dialect, drop_hop_headers,
         exchange::{TokenUrl, TokenUrls},
@@ -127,6 +127,17 @@ impl Endpoints {
             .values()
             .filter_map(|endpoint| endpoint.keyring());
         join_all(keyrings.map(|keyring| keyring.revoke_unused(stopping))).await;
+    }
+
+    /// For a record that names its service.
+    pub(super) fn named(&self, name: &str) -> Result<Arc<Endpoint>, Refusal> {
+        let gone = || {
+            Refusal::new(
+                Code::UpstreamFailed,
+                format!("The settings no longer declare {name}."),
+            )
+        };
+        self.declared.get(name).cloned().ok_or_else(gone)
     }
 
     pub(super) fn of(&self, service: &Arc<Service>) -> Result<Arc<Endpoint>, Refusal> {
@@ -254,7 +265,12 @@ impl Endpoint {
             )))
         };
         let upstream = self.upstream(origin).ok_or_else(elsewhere)?;
+        let mut range = None;
         if self.keyring.is_some() {
+            // On other methods a range says what to write or delete.
+            if request.method().is_safe() {
+                range = AskedRange::widen(request.headers_mut());
+            }
             ask_for_readable_encodings(request.headers_mut());
         }
         if let Some(credential) = credential {
@@ -270,7 +286,13 @@ impl Endpoint {
         let mut sending = std::pin::pin!(upstream.send(request, purpose));
         loop {
             match tokio::time::timeout(patience, &mut sending).await {
-                Ok(response) => return Ok(self.cleaned(response?)),
+                Ok(response) => {
+                    let response = self.cleaned(response?);
+                    return Ok(match range {
+                        Some(range) => range.narrow(response),
+                        None => response,
+                    });
+                }
                 Err(_)
                     if moved
                         .as_ref()

@@ -58,13 +58,17 @@ impl Broker {
         holder: &Arc<Holder>,
     ) -> Result<NewGrant, GrantError> {
         self.check_credentials(&grant).await?;
-        self.reconciled_task(&grant.task).await?;
+        // Where a branch stands counts as the task's own doing only once its push is settled.
+        let task = self
+            .reconciled_task(&grant.task, |record| record.effect.act().is_none())
+            .await?;
         let share = self.share(&grant.task);
         let surveys = grant
             .repos
             .iter_mut()
             .map(|repo| self.survey(repo, holder, &share));
         let tips = futures_util::future::try_join_all(surveys).await?;
+        let lineage = self.lineage(&grant, &task).await?;
         let now = Timestamp::now();
         let (id, grant) = (GrantId::new(now), Arc::new(grant));
         let expires_at = now.checked_add(grant.ttl).unwrap_or(now);
@@ -82,14 +86,21 @@ impl Broker {
                 default_branches: default_branches.collect(),
             },
             expires_at,
-            lineage: None,
+            lineage,
             tips: tips.clone(),
         };
 
         let issued = self.ledger.issue(issue).await??;
         holder.last_until(expires_at);
         self.open_session(id.clone(), grant.clone(), holder.clone(), expires_at, false);
-        self.note(Verdict::Issued, &grant.task, &id);
+        self.note(
+            Verdict::Issued,
+            &grant.task,
+            Entry {
+                grant: Some(&id),
+                ..Entry::default()
+            },
+        );
         let warnings = warnings(&grant, &tips, &issued);
         Ok(NewGrant {
             id,
@@ -112,7 +123,16 @@ impl Broker {
             .await?
             .map(|standing| standing.task);
         drop(changing);
-        let task = task.inspect(|task| self.note(Verdict::Revoked, task, &id));
+        let task = task.inspect(|task| {
+            self.note(
+                Verdict::Revoked,
+                task,
+                Entry {
+                    grant: Some(&id),
+                    ..Entry::default()
+                },
+            )
+        });
         self.revoke_unused_tokens(false).await;
         Ok(task)
     }
@@ -174,17 +194,6 @@ impl Broker {
         );
         repo.default_branch = refs.default_branch;
         Ok(tip)
-    }
-
-    fn note(&self, verdict: Verdict, task: &TaskName, grant: &GrantId) {
-        self.audit.record(&Entry {
-            time: Timestamp::now(),
-            decision: &self.audit.new_decision(),
-            verdict,
-            task: Some(task),
-            grant: Some(grant),
-            ..Entry::default()
-        });
     }
 }
 

@@ -31,11 +31,15 @@ pub struct Tunnel {
 
 impl Caller {
     /// The same connection, from now on inside `tunnel`.
-    pub fn inside(&self, tunnel: Tunnel) -> Self {
+    pub fn inside(self: Arc<Self>, tunnel: Tunnel) -> Self {
         Self {
             tunnel: Some(tunnel),
             seat: self.seat.lock().take().into(),
         }
+    }
+
+    pub fn is_seated(&self) -> bool {
+        self.seat.lock().is_some()
     }
 
     pub(super) fn origin(&self) -> Option<&Origin> {

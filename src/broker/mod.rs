@@ -8,6 +8,7 @@ mod flights;
 mod grants;
 mod identify;
 mod inspect;
+mod lineage;
 mod links;
 mod lookups;
 mod observe;
@@ -20,13 +21,17 @@ mod sequence;
 mod session;
 mod settle;
 mod several;
+mod status;
 mod stream;
 mod tips;
 mod trail;
+mod undo;
 mod write;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
+use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
 pub use endpoint::{Declared, Endpoints};
@@ -35,8 +40,8 @@ pub use identify::{Caller, Tunnel};
 
 use crate::{
     credential::{Known, TokenKey},
-    effect::Limits,
-    evidence::Audit,
+    effect::{Limits, TaskName},
+    evidence::{Audit, Entry, Verdict},
     ledger::Ledger,
     pack,
 };
@@ -56,6 +61,7 @@ pub struct Broker {
     flights: Arc<flights::Flights>,
     /// Writes that go on although their client has left.
     unattended: TaskTracker,
+    new_unknown: Notify,
 }
 
 pub struct Parts {
@@ -78,6 +84,7 @@ impl Broker {
             sessions: session::Sessions::default(),
             flights: Arc::default(),
             unattended: TaskTracker::new(),
+            new_unknown: Notify::new(),
             limits: parts.limits,
             refuse_on_connect: parts.refuse_on_connect,
             scratch: parts.scratch,
@@ -96,8 +103,24 @@ impl Broker {
         &self.ledger
     }
 
-    /// Lets go of idle connections, ended grants and their tokens, for as long as it is polled.
-    pub async fn keep_house(self: &Arc<Self>) {
+    /// All that happens without a request, for as long as it is polled.
+    pub async fn keep_house(self: Arc<Self>) {
+        tokio::join!(self.let_go(), self.reconcile_in_background(), self.expire());
+    }
+
+    async fn expire(&self) {
+        let retention = self.limits.retention;
+        loop {
+            if let Err(error) = self.ledger.expire(retention, Timestamp::now()).await {
+                tracing::error!(%error, "old records could not be expired");
+            }
+            tokio::time::sleep(retention.clamp(Duration::from_secs(1), Duration::from_secs(3600)))
+                .await;
+        }
+    }
+
+    /// Lets go of idle connections, ended grants and their tokens.
+    async fn let_go(self: &Arc<Self>) {
         for second in (0..10).cycle() {
             self.revoke_unused_tokens(false).await;
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -115,7 +138,7 @@ impl Broker {
         drop(tokio::time::timeout(Duration::from_millis(1500), revoking).await);
     }
 
-    /// Gives writes in flight up to `patience` to settle, which spares them being `unknown`.
+    /// Admits no more writes, and gives those in flight up to `patience` to settle, which spares them being `unknown`.
     pub async fn drain(self: &Arc<Self>, patience: Duration) {
         self.unattended.close();
         let settled = async {
@@ -131,6 +154,18 @@ impl Broker {
         if let Err(error) = self.ledger.flush().await {
             tracing::error!(%error, "the ledger failed");
         }
+    }
+
+    /// An audit line for something that is not a request.
+    fn note(&self, verdict: Verdict, task: &TaskName, rest: Entry<'_>) {
+        let (time, decision) = (Timestamp::now(), &self.audit.new_decision());
+        self.audit.record(&Entry {
+            time,
+            decision,
+            verdict,
+            task: Some(task),
+            ..rest
+        });
     }
 
     pub fn flush_audit(&self) {

@@ -1,6 +1,8 @@
 //! Gathers the facts that a decision needs, with reads only. Nothing is fetched for an effect
 //! that the grant would refuse whatever the facts.
 
+use tokio::time::Instant;
+
 use super::{
     access::Access,
     inspect::Inspection,
@@ -11,9 +13,12 @@ use crate::{
     dialect::git::read_refs,
     effect::{Act, Code, Digest, Effect, RefUpdate, Refusal},
     grant::{Base, BranchState, Facts, PushRule, RepoRule},
-    ledger::RepoRecord,
+    ledger::{EffectRecord, RepoRecord},
     pack::Spooled,
 };
+
+/// Twice what any forge's own limit allows in ASCII. Text is scanned without leaving the async threads.
+const MOST_TEXT_BYTES: usize = 2 * 1024 * 1024;
 
 impl Exchange<'_> {
     pub async fn observe(
@@ -38,12 +43,19 @@ impl Exchange<'_> {
         repo: &RepoRule,
         facts: &mut Facts,
     ) -> Result<(), Refusal> {
-        // An unknown push or pull request that did land changes what comes next.
-        let mut task = self
-            .broker
-            .reconciled_task(&self.session.grant.task)
-            .await?;
-        let record: RepoRecord = task.repos.remove(&repo.key()).unwrap_or_default();
+        if effect
+            .texts()
+            .iter()
+            .map(|(_, text)| text.len())
+            .sum::<usize>()
+            > MOST_TEXT_BYTES
+        {
+            return Err(Refusal::new(
+                Code::TooLarge,
+                format!("The text is past the limit of {MOST_TEXT_BYTES} bytes."),
+            ));
+        }
+        let record = self.settled_record(effect, repo).await?;
         facts.own = record.own;
         facts.branch = (repo.push.as_ref())
             .and_then(|push| record.branches.get(&push.branch.full_ref()).copied());
@@ -88,6 +100,38 @@ impl Exchange<'_> {
         }
         facts.secrets.dedup();
         Ok(())
+    }
+
+    /// The task's record, once the earlier writes that bear on this one have had the chance to settle.
+    async fn settled_record(
+        &self,
+        effect: &Effect,
+        repo: &RepoRule,
+    ) -> Result<RepoRecord, Refusal> {
+        let (broker, task) = (self.broker, &self.session.grant.task);
+        let needs_branch = matches!(effect.act(), None | Some(Act::PullRequest { .. }));
+        // The forge shows a push before it answers, and that must not look like someone else's.
+        if needs_branch
+            && let Some(push) = broker
+                .ledger
+                .pushing(task, &repo.service.name, &repo.name)
+                .await?
+        {
+            self.wait_for(&push, Instant::now() + broker.limits.forge_write_timeout)
+                .await;
+        }
+        let matters = |earlier: &EffectRecord| {
+            let resource = earlier.effect.act().map(Act::resource);
+            earlier.is_in(repo)
+                && (resource == effect.act().map(Act::resource)
+                    || resource.is_none() && needs_branch)
+        };
+        Ok(broker
+            .reconciled_task(task, matters)
+            .await?
+            .repos
+            .remove(&repo.key())
+            .unwrap_or_default())
     }
 
     async fn observe_push(

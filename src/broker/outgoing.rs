@@ -16,7 +16,7 @@ use crate::{
     dialect::{
         Answer, Audience, Call, Content, Edit, Made, Request, Usual, Voice, client_credentials,
     },
-    effect::{Digest, Effect, Origin, Refusal, Target},
+    effect::{Digest, Effect, IDEMPOTENCY_KEY, Origin, Refusal, Target},
     grant::Permit,
     pack::Spooled,
     upstream::{Body, Purpose, SendError, full},
@@ -69,13 +69,13 @@ impl Exchange<'_> {
         }
         let mut headers = outbound.headers.unwrap_or(request.headers);
         client_credentials::drop_from_headers(&mut headers, keep);
+        // Rack reads a body that has no type as a form.
+        if outbound.method == Method::POST && !self.payload.is_empty() {
+            let opaque = HeaderValue::from_static("application/octet-stream");
+            headers.entry(header::CONTENT_TYPE).or_insert(opaque);
+        }
         if let Some(key) = request.idempotency_key.as_deref().filter(|_| !is_forge) {
-            headers.extend(self.task_scoped(key).map(|key| {
-                (
-                    const { header::HeaderName::from_static("idempotency-key") },
-                    key,
-                )
-            }));
+            headers.extend(self.task_scoped(key).map(|key| (IDEMPOTENCY_KEY, key)));
         }
         let target = match *call.effect {
             // The query is the upstream's own signature.
@@ -125,7 +125,7 @@ impl Exchange<'_> {
 
     /// Tasks share a credential, so with a bare key one could collect another's answer from the
     /// provider. It is shaped as a UUID, which some providers demand.
-    fn task_scoped(&self, key: &str) -> Option<HeaderValue> {
+    pub fn task_scoped(&self, key: &str) -> Option<HeaderValue> {
         let hex = Digest::of([self.session.grant.task.as_str(), key]).to_string();
         let uuid = format!(
             "{}-{}-4{}-8{}-{}",
@@ -217,14 +217,18 @@ impl Outgoing {
 fn syntax<'a>(request: &Request, keep: &'a [String]) -> Result<Syntax<'a>, Refusal> {
     let syntax = match request.media_type().as_deref() {
         Some("application/x-www-form-urlencoded") => Syntax::Form { keep },
-        Some("multipart/form-data") => {
+        Some("multipart/form-data" | "multipart/mixed" | "multipart/related") => {
             let value = request
                 .headers
                 .get(header::CONTENT_TYPE)
                 .and_then(|value| value.to_str().ok());
             let only_one =
-                value.filter(|value| value.to_ascii_lowercase().matches("; boundary").count() <= 1);
-            let boundary = only_one.and_then(|value| multer::parse_boundary(value).ok());
+                value.filter(|value| value.to_ascii_lowercase().matches("boundary=").count() == 1);
+            // The parser takes only forms, but the others are framed alike.
+            let as_form = only_one.and_then(|value| {
+                Some(format!("multipart/form-data;{}", value.split_once(';')?.1))
+            });
+            let boundary = as_form.and_then(|value| multer::parse_boundary(value).ok());
             let boundary = boundary.ok_or_else(|| {
                 Refusal::ambiguous("A multipart form needs exactly one boundary.")
             })?;

@@ -28,9 +28,11 @@ use crate::{
     upstream::{Body, BoxError, cause, full, prefixed},
 };
 
+#[derive(Default)]
 pub struct Payload {
     body: Body,
     awaits_permission: bool,
+    is_inflated: bool,
     held: Option<Held>,
 }
 
@@ -66,6 +68,7 @@ impl Payload {
         Self {
             body,
             awaits_permission,
+            is_inflated: false,
             held: None,
         }
     }
@@ -89,6 +92,21 @@ impl Payload {
     }
 
     pub fn decode(&mut self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let Some(coding) = headers
+            .get(header::CONTENT_ENCODING)
+            .filter(|_| !self.is_inflated)
+        else {
+            return Ok(());
+        };
+        // Codings inside each other multiply the work of a few bytes without bound.
+        if coding.as_bytes().contains(&b',')
+            || headers.get_all(header::CONTENT_ENCODING).iter().count() > 1
+        {
+            return Err(Refusal::ambiguous(
+                "A request's body may be compressed only once.",
+            ));
+        }
+        self.is_inflated = true;
         let body = decoded(&mut headers.clone(), self.take());
         self.body = body
             .map_err(|error| Refusal::ambiguous(format!("The body is compressed, and {error}.")))?;
@@ -137,15 +155,7 @@ impl Payload {
                     sink.write(&chunk).await?;
                 }
             }
-            Syntax::Form { keep } => {
-                let (mut filter, mut kept) = (FormFilter::new(keep), Vec::new());
-                while let Some(chunk) = self.next().await? {
-                    filter.push(&chunk, &mut kept)?;
-                    sink.write(&std::mem::take(&mut kept)).await?;
-                }
-                filter.finish(&mut kept)?;
-                sink.write(&kept).await?;
-            }
+            Syntax::Form { keep } => self.copy_form(keep, &mut sink).await?,
             Syntax::Multipart { boundary, keep } => {
                 Box::pin(copy_parts(self.take(), &boundary, keep, &mut sink)).await?
             }
@@ -160,9 +170,29 @@ impl Payload {
             .clone())
     }
 
+    async fn copy_form(&mut self, keep: &[String], sink: &mut Sink<'_>) -> Result<(), Refusal> {
+        let (mut filter, mut kept, mut is_form) = (FormFilter::new(keep), Vec::new(), true);
+        while let Some(chunk) = self.next().await? {
+            is_form = is_form
+                && !chunk
+                    .iter()
+                    .any(|byte| byte.is_ascii_control() || b"\"{<".contains(byte));
+            filter.push(&chunk, &mut kept)?;
+            sink.write(&std::mem::take(&mut kept)).await?;
+        }
+        filter.finish(&mut kept)?;
+        // curl labels any body a form. Cutting a piece out of JSON or a script would corrupt it.
+        if filter.has_dropped() && !is_form {
+            let message = "The body is labelled a form and has a credential's field, but does not look like a form.";
+            return Err(Refusal::ambiguous(message)
+                .next("Send it with the Content-Type that it really has."));
+        }
+        sink.write(&kept).await
+    }
+
     /// Reads away what is left, since closing on an unread body can cost the client the answer.
     pub async fn discard(mut self, shape: &Shape, limits: &Limits) {
-        if self.body.is_end_stream() || self.awaits_permission {
+        if self.body.is_end_stream() || self.awaits_permission || self.is_inflated {
             return;
         }
         let mut left = limits.push.packed_bytes;
@@ -185,6 +215,8 @@ impl Payload {
 
     async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
         self.awaits_permission = false;
+        // A decoder can go on for long without waiting for input.
+        tokio::task::coop::consume_budget().await;
         match self.body.frame().await {
             // Trailers are not passed on.
             Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
@@ -277,9 +309,31 @@ async fn copy_parts(
         .await
         .map_err(|error| unreadable(error.into()))?
     {
-        let name = part
-            .name()
-            .ok_or_else(|| Refusal::ambiguous("A part of the form has no name."))?;
+        let disposition = part
+            .headers()
+            .get(header::CONTENT_DISPOSITION)
+            .map(|value| value.as_bytes().to_ascii_lowercase());
+        // Rack takes a part's id for its name, if it has no other.
+        let id = part
+            .headers()
+            .get("content-id")
+            .and_then(|id| id.to_str().ok());
+        let name = match part.name() {
+            Some(name) => name,
+            None if disposition.is_none_or(|value| {
+                !value
+                    .windows(5)
+                    .any(|word| word == b" name" || word == b";name")
+            }) =>
+            {
+                id.unwrap_or_default()
+            }
+            None => {
+                return Err(Refusal::ambiguous(
+                    "The name of a part of the form can't be read.",
+                ));
+            }
+        };
         let stays = !is_credential_field(name, "", keep)?;
         if stays {
             sink.write_framing(format!("--{boundary}").as_bytes())

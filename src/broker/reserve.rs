@@ -3,18 +3,25 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Response, StatusCode};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, timeout_at};
 
 use super::{flights::Flight, outgoing::Outgoing, sequence::Exchange, trail::respond};
 use crate::{
     dialect::{self, Answer},
-    effect::{Act, Code, Digest, Effect, Refusal},
+    effect::{Act, Code, Digest, Effect, Refusal, ServiceKind},
     evidence::Verdict,
     grant::{BranchState, Retry, WritePermit},
-    ledger::{Admission, EffectId, EffectRecord, Intent, Reservation},
+    ledger::{Admission, EffectId, EffectRecord, Intent, Reservation, Undoing},
     upstream::Body,
 };
+
+/// What admission must know beside the permit.
+pub struct Terms {
+    /// The state of the branch that a push was checked against.
+    pub checked_against: Option<BranchState>,
+    pub undoes: Option<Undoing>,
+}
 
 pub enum Reserved {
     New(Reservation, Flight),
@@ -26,13 +33,20 @@ impl Exchange<'_> {
         &mut self,
         permit: WritePermit,
         outgoing: &Outgoing,
-        checked_against: Option<BranchState>,
+        terms: Terms,
     ) -> Result<Reserved, Refusal> {
-        let mut intent = self.intent(permit, outgoing, checked_against).await?;
+        let mut intent = self.intent(permit, outgoing, terms).await?;
         let keyless = intent.key.is_none();
         let tracked = keyless && intent.permit.retry() == Retry::NewUnlessAbandoned;
         let deadline = Instant::now() + self.broker.limits.forge_write_timeout;
         loop {
+            if self.broker.unattended.is_closed() {
+                let refusal = Refusal::new(
+                    Code::NotRecorded,
+                    "The broker is stopping, so nothing was sent.",
+                );
+                return Err(refusal.next("Send the same request again in a moment."));
+            }
             self.attendance.commit_to(intent.id.clone(), tracked);
             let admission = self
                 .broker
@@ -73,7 +87,7 @@ impl Exchange<'_> {
         &self,
         permit: WritePermit,
         outgoing: &Outgoing,
-        checked_against: Option<BranchState>,
+        terms: Terms,
     ) -> Result<Intent, Refusal> {
         let effect = permit.scope().effect();
         let digest = match &**effect {
@@ -110,28 +124,37 @@ impl Exchange<'_> {
             digest,
             key: outgoing.idempotency_key.clone(),
             author,
-            checked_against,
+            checked_against: terms.checked_against,
             form: outgoing.voice().form(),
             supersedes: None,
-            undoes: None,
+            undoes: terms.undoes,
         })
     }
 
     /// If the forge can't say, replaying is the choice that repeats nothing.
     async fn still_stands(&self, outgoing: &Outgoing, earlier: &EffectRecord) -> bool {
-        let access = &outgoing.access;
-        dialect::stands(
-            access.endpoint.dialect,
-            access,
-            &earlier.effect,
-            &earlier.made,
-        )
-        .await
-        .unwrap_or(true)
+        // Behind replicas, what was just made can briefly be missing.
+        const SETTLING: SignedDuration = SignedDuration::from_secs(5);
+        let (access, dialect) = (&outgoing.access, outgoing.access.endpoint.dialect);
+        let may_lag = access.endpoint.service.kind != ServiceKind::Gitea;
+        while !dialect::stands(dialect, access, &earlier.effect, &earlier.made)
+            .await
+            .unwrap_or(true)
+        {
+            if !may_lag
+                || earlier
+                    .settled_at
+                    .is_none_or(|at| at.duration_until(Timestamp::now()).abs() > SETTLING)
+            {
+                return false;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        true
     }
 
     /// False at the deadline.
-    async fn wait_for(&self, id: &EffectId, deadline: Instant) -> bool {
+    pub async fn wait_for(&self, id: &EffectId, deadline: Instant) -> bool {
         match self.broker.flights.landing(id) {
             Some(landing) => timeout_at(deadline, landing).await.is_ok(),
             // It was admitted or settled this instant, and the other request has yet to hear.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::{Response, request::Parts};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     Broker, Caller,
@@ -11,7 +12,7 @@ use super::{
     classify::{Calls, Classified},
     outgoing::Outgoing,
     payload::Payload,
-    reserve::Reserved,
+    reserve::{Reserved, Terms},
     session::Session,
     trail::{Trail, respond},
 };
@@ -19,7 +20,7 @@ use crate::{
     dialect::{Answer, Request},
     effect::{Effect, Refusal, Service},
     evidence::Verdict,
-    grant::{BranchState, Facts, Permit, decide},
+    grant::{Facts, Permit, decide},
     upstream::Body,
 };
 
@@ -30,6 +31,7 @@ pub(super) struct Exchange<'a> {
     pub payload: &'a mut Payload,
     pub trail: &'a mut Trail,
     pub attendance: &'a Attendance,
+    pub forge_turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Broker {
@@ -52,6 +54,7 @@ impl Broker {
                         payload: &mut payload,
                         trail: &mut trail,
                         attendance: &attendance,
+                        forge_turn: None,
                     };
                     exchange.carry_out(&caller, head).await
                 }
@@ -66,8 +69,8 @@ impl Broker {
 /// An effect that may be carried out.
 pub(super) struct Authorised {
     pub permit: Permit,
-    outgoing: Outgoing,
-    checked_against: Option<BranchState>,
+    pub outgoing: Outgoing,
+    pub terms: Terms,
 }
 
 impl Exchange<'_> {
@@ -79,7 +82,7 @@ impl Exchange<'_> {
                 self.perform(authorised).await
             }
             Calls::Several(calls, combine) => Box::pin(self.several(request, calls, combine)).await,
-            Calls::TokenExchange(service, answer) => self.answer_locally(&service, answer),
+            Calls::Local(service, effect, answer) => self.answer_locally(&service, effect, answer),
         }
     }
 
@@ -107,7 +110,10 @@ impl Exchange<'_> {
         Ok(Authorised {
             permit,
             outgoing,
-            checked_against: facts.branch,
+            terms: Terms {
+                checked_against: facts.branch,
+                undoes: None,
+            },
         })
     }
 
@@ -115,9 +121,10 @@ impl Exchange<'_> {
     fn answer_locally(
         &mut self,
         service: &Arc<Service>,
+        effect: Effect,
         answer: Answer,
     ) -> Result<Response<Body>, Refusal> {
-        let effect = self.trail.effect.insert(Effect::TokenExchange.into());
+        let effect = self.trail.effect.insert(effect.into());
         let permit = decide(&self.session.grant, service, effect, &Facts::default())?;
         self.trail.rule = Some(permit.scope().place().clone());
         self.trail.verdict = Some(Verdict::Allowed);
@@ -128,7 +135,7 @@ impl Exchange<'_> {
         let Authorised {
             permit,
             outgoing,
-            checked_against,
+            terms,
         } = authorised;
         let permit = match permit {
             Permit::Read(permit) => return self.send_read(permit, outgoing).await,
@@ -136,11 +143,10 @@ impl Exchange<'_> {
         };
         // Boxed, so that reads do not pay for the size of a write's state.
         Box::pin(async {
-            let (reservation, flight) =
-                match self.reserve(permit, &outgoing, checked_against).await? {
-                    Reserved::New(reservation, flight) => (reservation, flight),
-                    Reserved::Replay(answer) => return Ok(answer),
-                };
+            let (reservation, flight) = match self.reserve(permit, &outgoing, terms).await? {
+                Reserved::New(reservation, flight) => (reservation, flight),
+                Reserved::Replay(answer) => return Ok(answer),
+            };
             let sent = self.send_write(&reservation, &outgoing).await;
             self.settle(reservation, flight, &outgoing, sent).await
         })

@@ -1,7 +1,7 @@
 //! Grants that are in use, and the resources that each task's grants share.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
@@ -17,7 +17,7 @@ use crate::{
     credential::Holder,
     effect::{Code, Refusal, TaskName},
     grant::Grant,
-    ledger::{GrantId, Standing},
+    ledger::{GrantId, Ledger, RECENT_REFUSALS, RefusalNote, Standing},
     pack::SpoolSpace,
 };
 
@@ -40,6 +40,10 @@ pub struct Share {
     /// One turn, for fetching ahead of time.
     pub warming: Arc<Semaphore>,
     pub spool: Arc<SpoolSpace>,
+    /// Taken before one of a forge's own turns, so that no task queues more than one round ahead.
+    pub forge_turns: Arc<Semaphore>,
+    /// Refusals on their way to the ledger.
+    refusals: Mutex<VecDeque<RefusalNote>>,
 }
 
 #[derive(Default)]
@@ -51,6 +55,19 @@ pub struct Sessions {
 }
 
 impl Session {
+    /// Keeps it for the next attempt. However many come, the ledger has one job of them at a time.
+    pub fn note_refusal(&self, note: RefusalNote, ledger: &Ledger) {
+        let mut waiting = self.share.refusals.lock();
+        if waiting.is_empty() {
+            let share = self.share.clone();
+            ledger.note_refusals(self.grant.task.clone(), move || {
+                share.refusals.lock().drain(..).collect()
+            });
+        } else if waiting.len() == RECENT_REFUSALS {
+            waiting.pop_front();
+        }
+        waiting.push_back(note);
+    }
     pub fn check(&self, now: Timestamp) -> Result<(), Refusal> {
         Standing::check(self.expires_at, self.revoked.load(Ordering::SeqCst), now)
     }
@@ -93,6 +110,23 @@ impl Broker {
         if let Some(session) = self.sessions.get(&id) {
             return Ok(Some(session));
         }
+        let Some((grant, standing)) = self.stored_grant(id.clone()).await? else {
+            return Ok(None);
+        };
+        let holder = Holder::of(&grant, standing.expires_at);
+        Ok(Some(self.open_session(
+            id,
+            grant.into(),
+            holder,
+            standing.expires_at,
+            standing.revoked,
+        )))
+    }
+
+    pub(super) async fn stored_grant(
+        &self,
+        id: GrantId,
+    ) -> Result<Option<(Grant, Standing)>, Refusal> {
         let Some((standing, record)) = self.ledger.grant(id.clone()).await? else {
             return Ok(None);
         };
@@ -111,14 +145,7 @@ impl Broker {
         for repo in &mut grant.repos {
             repo.default_branch = record.default_branches.get(&repo.key()).cloned();
         }
-        let holder = Holder::of(&grant, standing.expires_at);
-        Ok(Some(self.open_session(
-            id,
-            grant.into(),
-            holder,
-            standing.expires_at,
-            standing.revoked,
-        )))
+        Ok(Some((grant, standing)))
     }
 
     pub(super) fn open_session(
@@ -129,8 +156,22 @@ impl Broker {
         expires_at: Timestamp,
         revoked: bool,
     ) -> Arc<Session> {
-        let session = Arc::new(Session {
-            id: id.clone(),
+        let session = self.new_session(id.clone(), grant, holder, expires_at, revoked);
+        self.sessions.by_grant.lock().insert(id, session.clone());
+        session
+    }
+
+    /// No task token leads to it.
+    pub(super) fn new_session(
+        &self,
+        id: GrantId,
+        grant: Arc<Grant>,
+        holder: Arc<Holder>,
+        expires_at: Timestamp,
+        revoked: bool,
+    ) -> Arc<Session> {
+        Arc::new(Session {
+            id,
             share: self.share(&grant.task),
             grant,
             links: Links::default(),
@@ -138,9 +179,7 @@ impl Broker {
             holder,
             expires_at,
             revoked: revoked.into(),
-        });
-        self.sessions.by_grant.lock().insert(id, session.clone());
-        session
+        })
     }
 
     pub(super) fn share(&self, task: &TaskName) -> Arc<Share> {
@@ -150,6 +189,8 @@ impl Broker {
             Arc::new(Share {
                 connections: Semaphore::new(self.limits.connections_per_task).into(),
                 inspections: Semaphore::new(INSPECTIONS_AT_ONCE).into(),
+                forge_turns: Semaphore::new(self.limits.forge_requests).into(),
+                refusals: Mutex::default(),
                 warming: Semaphore::new(1).into(),
                 spool: SpoolSpace::new(&self.scratch, self.limits.spooled_bytes_per_task).into(),
             })

@@ -34,7 +34,8 @@ impl Exchange<'_> {
         mut sent: Result<Received, SendError>,
     ) -> Result<Response<Body>, Refusal> {
         let (id, permit) = (reservation.id().clone(), reservation.permit().clone());
-        let (mut outcome, to_recall) = self.outcome(&reservation, outgoing, &sent).await;
+        let (mut outcome, to_recall) = self.pursue(&reservation, outgoing, &mut sent).await;
+        let may_resend = reservation.may_resend(Timestamp::now());
         if let Ok(Received {
             answer,
             rest: Rest::Nothing,
@@ -56,6 +57,9 @@ impl Exchange<'_> {
         {
             tracing::error!(effect = %id, %error, "a write's outcome could not be recorded");
         }
+        if state != State::Committed && outgoing.access.endpoint.service.is_forge() {
+            self.broker.new_unknown.notify_one();
+        }
         let (service, effect) = (permit.scope().service(), permit.scope().effect());
         let applied = || respond(self.trail.shape.applied(status, &id.to_string()));
         if let Some(made) = to_recall {
@@ -69,7 +73,7 @@ impl Exchange<'_> {
         };
         let Received { answer, rest } = match sent {
             Ok(received) => received,
-            Err(SendError::Lost(lost)) if service.is_forge() || !effect.is_idempotent() => {
+            Err(SendError::Lost(lost)) if service.is_forge() || !may_resend => {
                 return Err(unknown(&lost.message));
             }
             Err(error) => return Err(error.into()),
@@ -88,7 +92,10 @@ impl Exchange<'_> {
             )),
             (_, Rest::Nothing) => Ok(respond(answer)),
             (_, Rest::Streaming(rest)) => {
-                let keeps = state == State::Committed
+                let may_be_replayed =
+                    outgoing.idempotency_key.is_some() || self.attendance.has_left();
+                let keeps = may_be_replayed
+                    && state == State::Committed
                     && answer.body.len() <= self.broker.limits.stored_answer_bytes;
                 let rest = if keeps {
                     self.broker.keeping(id, flight, answer.clone(), rest)
@@ -105,6 +112,42 @@ impl Exchange<'_> {
                 Ok(response)
             }
         }
+    }
+
+    /// Where it is safe, a write whose outcome is still unknown after a look-up is sent once more.
+    async fn pursue(
+        &mut self,
+        reservation: &Reservation,
+        outgoing: &Outgoing,
+        sent: &mut Result<Received, SendError>,
+    ) -> (Outcome, Option<Made>) {
+        let first = self.outcome(reservation, outgoing, sent).await;
+        let service = &outgoing.access.endpoint.service;
+        let is_worth_it = match sent {
+            // After a timeout, the client's patience is the more likely to be spent.
+            Err(SendError::Lost(lost)) => {
+                lost.code != Code::UpstreamTimeout
+                    && (service.is_forge() || service.idempotency.is_some())
+            }
+            _ => service.is_forge(),
+        };
+        if first.0.state != State::Unknown
+            || !is_worth_it
+            || !reservation.may_resend(Timestamp::now())
+        {
+            return first;
+        }
+        let again = self.send_write(reservation, outgoing).await;
+        self.trail.sending();
+        if matches!(again, Err(SendError::Unsent(_))) {
+            return first;
+        }
+        *sent = again;
+        let (outcome, found) = self.outcome(reservation, outgoing, sent).await;
+        (
+            outcome.after_doubt(reservation.permit().scope().effect()),
+            found,
+        )
     }
 
     /// An answer that proves nothing is followed at once by a look-up, whose find is given too.
@@ -134,7 +177,12 @@ impl Exchange<'_> {
             Proof::NotApplied => State::Failed,
             Proof::Rejected | Proof::Nothing => {
                 match access
-                    .look_for(reservation.id(), effect, reservation.author())
+                    .look_for(
+                        reservation.id(),
+                        effect,
+                        reservation.author(),
+                        reservation.admitted_at(),
+                    )
                     .await
                 {
                     Ok(Some(found)) => return (found.clone().into(), Some(found)),

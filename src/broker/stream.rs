@@ -28,6 +28,7 @@ pub struct Guarded {
     body: Body,
     session: Option<Arc<Session>>,
     patience: Duration,
+    has_begun: bool,
     silent_since: Option<Instant>,
     /// Made only when the body first has to wait, which a small one never does.
     timer: Option<Pin<Box<Sleep>>>,
@@ -42,6 +43,7 @@ impl Guarded {
             body,
             session: session.cloned(),
             patience,
+            has_begun: false,
             silent_since: None,
             timer: None,
         }
@@ -59,7 +61,10 @@ impl http_body::Body for Guarded {
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let this = self.get_mut();
         loop {
-            if let Some(session) = &this.session {
+            // What came with the head goes with it: a client can't read an answer cut off there.
+            if let Some(session) = &this.session
+                && std::mem::replace(&mut this.has_begun, true)
+            {
                 session.check(Timestamp::now())?;
             }
             if let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(cx) {

@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use super::{Broker, session::Session};
 use crate::{
     dialect::{Answer, Context, Shape},
-    effect::{Effect, Origin, Refusal},
+    effect::{Effect, Origin, Refusal, clipped},
     evidence::{Entry, Verdict},
     grant::Scope,
-    ledger::EffectId,
+    ledger::{EffectId, RefusalNote},
     upstream::{Body, full},
 };
 
@@ -41,7 +41,7 @@ impl Trail {
         Self::begin(broker, head.method.clone(), head.uri.clone(), origin)
     }
 
-    fn begin(broker: &Arc<Broker>, method: Method, uri: Uri, origin: Option<Origin>) -> Self {
+    pub fn begin(broker: &Arc<Broker>, method: Method, uri: Uri, origin: Option<Origin>) -> Self {
         Self {
             shape: Shape::of(uri.path()),
             broker: broker.clone(),
@@ -95,6 +95,22 @@ impl Trail {
         if !self.sent {
             self.verdict = Some(Verdict::Refused);
         }
+        if let Some(session) = self
+            .session
+            .as_ref()
+            .filter(|session| session.check(self.began).is_ok())
+        {
+            // It may quote the client, so it is masked as the audit log is.
+            let masked = |text: &String| self.broker.secrets.masked(clipped(text));
+            let note = RefusalNote {
+                time: self.began,
+                decision: self.decision.clone(),
+                code: refusal.code.name().into(),
+                message: masked(&refusal.message),
+                next: refusal.next.iter().map(masked).collect(),
+            };
+            session.note_refusal(note, &self.broker.ledger);
+        }
         self.refusal = Some(refusal);
         respond(answer)
     }
@@ -110,10 +126,10 @@ impl Drop for Trail {
             verdict,
             task: self.session.as_ref().map(|session| &session.grant.task),
             grant: self.session.as_ref().map(|session| &session.id),
-            method: Some(self.method.as_str()),
+            method: Some(clipped(self.method.as_str())),
             host: self.origin.as_ref().map(Origin::host),
             port: self.origin.as_ref().map(Origin::port),
-            path: Some(self.uri.path()).filter(|path| !path.is_empty()),
+            path: Some(clipped(self.uri.path())).filter(|path| !path.is_empty()),
             status: self.status,
             code: refusal.map(|refusal| refusal.code),
             message: refusal.map(|refusal| refusal.message.as_str()),

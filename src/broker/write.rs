@@ -42,7 +42,16 @@ impl Exchange<'_> {
             Effect::Act { .. } | Effect::Commit { .. } => Patience::ForgeWrite,
             _ => Patience::Response,
         };
-        let (headers, marker) = (outgoing.headers.clone(), reservation.id().marker());
+        let (mut headers, marker) = (outgoing.headers.clone(), reservation.id().marker());
+        if let Some(keys) = &outgoing.access.endpoint.service.idempotency {
+            // A key in the provider's own header is the client's too, but the ledger knows nothing of it.
+            let key = outgoing
+                .idempotency_key
+                .clone()
+                .unwrap_or_else(|| reservation.id().to_string());
+            headers.remove(&keys.header);
+            headers.extend(self.task_scoped(&key).map(|key| (keys.header.clone(), key)));
+        }
         self.trail.sending();
         let dispatch = outgoing.dispatch(Purpose::Write, patience);
         let sent = outgoing

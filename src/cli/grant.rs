@@ -51,8 +51,7 @@ impl Command {
                     eprintln!("warning: {warning}");
                 }
                 if json {
-                    writeln!(out, "{}", serde_json::to_string_pretty(&issued)?)?;
-                    return Ok(());
+                    return super::print_json(&issued, out);
                 }
                 // No `#` comment: an unquoted `eval $(...)` would make the rest one line with it.
                 writeln!(out, "export EFFECTGATE_GRANT={}", issued.grant)?;

@@ -4,10 +4,11 @@ mod check;
 mod effects;
 mod grant;
 mod serve;
+mod task;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 
 use crate::config::Settings;
 
@@ -29,11 +30,36 @@ enum Command {
     /// Give a task authority, or take it away
     #[command(subcommand)]
     Grant(grant::Command),
-    /// See and settle what a task has written
+    /// See where a task stands, or raise one of its budgets
+    #[command(subcommand)]
+    Task(task::Command),
+    /// See, settle and undo what a task has written
     #[command(subcommand)]
     Effects(effects::Command),
     /// Validate a grant or settings file
     Check(check::Command),
+}
+
+/// Goes on the record with an operator's act.
+#[derive(Args)]
+pub struct Reason {
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT")]
+    why: String,
+    /// Who says so
+    #[arg(
+        long,
+        value_name = "NAME",
+        env = "USER",
+        default_value = "the operator"
+    )]
+    who: String,
+}
+
+impl Reason {
+    fn note(&self) -> String {
+        format!("by {}: {}", self.who, self.why)
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -67,6 +93,11 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Effects(command) => {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))
         }
+        Command::Task(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Check(command) => runtime()?.block_on(command.run(config, out)),
     }
+}
+
+fn print_json(value: &impl serde::Serialize, out: &mut impl io::Write) -> anyhow::Result<()> {
+    Ok(writeln!(out, "{}", serde_json::to_string_pretty(value)?)?)
 }

@@ -24,7 +24,7 @@ use crate::{
     credential::mint::Vault,
     effect::shell_word,
     evidence::Audit,
-    ingress::Proxy,
+    ingress::{Proxy, most_connections},
     ledger::Ledger,
     upstream::{SystemNetwork, Trust},
 };
@@ -72,21 +72,24 @@ async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc
     );
     greet(settings, config, address);
     let accepting = tokio::spawn(proxy.serve(listener));
+    let housekeeping = tokio::spawn(broker.clone().keep_house());
     tokio::select! {
         stopped = admin => stopped.context("the admin socket failed")?,
-        () = broker.keep_house() => {}
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
     tracing::info!("stopping");
     accepting.abort();
+    housekeeping.abort();
     broker.drain(DRAIN).await;
     drop(std::fs::remove_file(socket));
     Ok(broker)
 }
 
 async fn assemble(settings: &Settings) -> anyhow::Result<Proxy> {
-    let (state, limits) = (&settings.state, settings.limits);
+    let (state, mut limits) = (&settings.state, settings.limits);
+    // However few files there are, one task can't have them all.
+    limits.connections_per_task = limits.connections_per_task.min(most_connections() / 2);
     let store = Arc::new(state.open_ledger()?);
     let authority = state.authority()?;
     let system = Trust::system(authority.certificate());

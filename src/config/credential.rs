@@ -171,6 +171,8 @@ impl SecretTable {
         let is_variable = |name: &str| {
             name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
                 && (name.bytes()).all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+                // A token of Gitea's, pasted in place of its variable.
+                && !(name.len() >= 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
                 && Scanner::new([]).find(name.as_bytes()).next().is_none()
         };
         match (self.env, self.file, self.command.as_deref()) {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     credential::{Placement, Source},
-    effect::{Origin, Service, ServiceKind, Target},
+    effect::{Origin, ProviderKeys, Service, ServiceKind, Target},
     grant::Mistake,
 };
 
@@ -48,6 +48,7 @@ pub struct ServiceTable {
     connect_to: Option<Spanned<String>>,
     ca_file: Option<PathBuf>,
     credential: Option<Spanned<CredentialTable>>,
+    idempotency: Option<ProviderKeys>,
 }
 
 impl ServiceSettings {
@@ -111,6 +112,12 @@ impl ServiceTable {
             let message = "this service answers with credentials, which no agent may be given";
             return Err(Mistake::at(name.span(), message));
         }
+        if self.idempotency.is_some() && kind != ServiceKind::Http {
+            return Err(Mistake::at(
+                name.span(),
+                "`idempotency` is for a service of kind \"http\"; forges ignore keys",
+            ));
+        }
         let implied = built_in.and_then(|_| {
             let names = usual_variables(kind);
             let source =
@@ -118,7 +125,11 @@ impl ServiceTable {
             Some(CredentialSettings::Static(source?, Placement::usual(kind)))
         });
         Ok(ServiceSettings {
-            service: Service::declared(name.get_ref(), kind, origin, prefix).into(),
+            service: Service {
+                idempotency: self.idempotency,
+                ..Service::declared(name.get_ref(), kind, origin, prefix)
+            }
+            .into(),
             dialling: Dialling::read(self.connect_to, self.ca_file, folder)?,
             is_credential_implied: declared.is_none(),
             credential: declared.or(implied),

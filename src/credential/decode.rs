@@ -1,9 +1,16 @@
 //! Undoes content codings, since a secret can't be found in compressed bytes.
 
-use std::{io, pin::Pin};
+use std::{
+    io,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use http::{HeaderMap, HeaderValue, header};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
@@ -37,8 +44,13 @@ pub fn decoded(headers: &mut HeaderMap, mut body: Body) -> Result<Body, UnknownC
     let codings: Vec<_> = listed
         .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
         .map(|name| String::from_utf8_lossy(name.trim_ascii()).to_ascii_lowercase())
-        // Some servers name a character set here by mistake; clients take it for no coding.
-        .filter(|name| !matches!(name.as_str(), "" | "identity" | "none" | "utf-8" | "binary"))
+        // Servers put these here by mistake, and clients take them for no coding.
+        .filter(|name| {
+            !matches!(
+                name.as_str(),
+                "" | "identity" | "none" | "utf-8" | "binary" | "aws-chunked"
+            )
+        })
         .collect();
     if codings.is_empty() {
         return Ok(body);
@@ -60,7 +72,13 @@ pub fn decoded(headers: &mut HeaderMap, mut body: Body) -> Result<Body, UnknownC
 }
 
 fn decode(body: Body, coding: String) -> Result<Body, UnknownCoding> {
-    let coded = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+    let has_bytes = Arc::new(AtomicBool::new(false));
+    let seen = has_bytes.clone();
+    // A broken stream is an error too, with bytes or without.
+    let chunks = body
+        .into_data_stream()
+        .inspect(move |_| seen.store(true, Ordering::Relaxed));
+    let coded = StreamReader::new(chunks.map_err(io::Error::other));
     let plain: Pin<Box<dyn AsyncRead + Send + Sync>> = match coding.as_str() {
         "gzip" | "x-gzip" => {
             let mut decoder = GzipDecoder::new(coded);
@@ -77,6 +95,8 @@ fn decode(body: Body, coding: String) -> Result<Body, UnknownCoding> {
         _ => return Err(UnknownCoding(coding)),
     };
     let frames = ReaderStream::with_capacity(plain, 64 * 1024)
+        // Servers label an empty body compressed, though it is no valid stream.
+        .filter(move |_| std::future::ready(has_bytes.load(Ordering::Relaxed)))
         .map_ok(Frame::data)
         .map_err(Into::into);
     Ok(BodyExt::boxed(StreamBody::new(frames)))

@@ -52,6 +52,16 @@ impl Known {
         state.scrubber.get_or_init(build).clone()
     }
 
+    /// A client's text, fit to be stored: without any of these secrets, or a task token.
+    pub fn masked(&self, text: &str) -> String {
+        let mut masked = self
+            .scrubber()
+            .masked(text.as_bytes())
+            .unwrap_or_else(|| text.into());
+        super::mask_tokens(&mut masked);
+        String::from_utf8_lossy(&masked).into_owned()
+    }
+
     pub fn scanner(&self) -> Arc<Scanner> {
         let state = self.state.read();
         let forms = || state.entries.iter().flat_map(|entry| &*entry.forms);

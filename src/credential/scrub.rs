@@ -67,14 +67,23 @@ impl Scrubber {
     pub(super) fn quotings(secret: &str) -> BTreeSet<String> {
         let json = secret.replace('\\', "\\\\").replace('"', "\\\"");
         let url = utf8_percent_encode(secret, URL_ESCAPED).to_string();
-        BTreeSet::from([
+        // Encoders agree on letters and digits but not on punctuation, so the long pieces between
+        // the usual suspects are masked as well. Short ones could be ordinary words.
+        let is_telling = |piece: &&str| {
+            piece.len() >= 16 || piece.len() >= 8 && piece.contains(|c: char| c.is_ascii_digit())
+        };
+        let pieces = secret
+            .split(['+', '/', '=', '&', '<', '>', '\'', '"', '\\'])
+            .filter(is_telling);
+        let whole = [
             json.replace('/', "\\/"),
             json.replace('+', "\\u002B"),
             json,
             url.replace("%2F", "/"),
             url,
             secret.to_owned(),
-        ])
+        ];
+        pieces.map(str::to_owned).chain(whole).collect()
     }
 
     /// Cookies go too: one earned with our credential is as good as the credential.

@@ -40,6 +40,7 @@ pub struct FormFilter<'a> {
     stays: Option<bool>,
     separator: u8,
     any_kept: bool,
+    any_dropped: bool,
 }
 
 impl<'a> FormFilter<'a> {
@@ -53,6 +54,7 @@ impl<'a> FormFilter<'a> {
             stays: None,
             separator: b'&',
             any_kept: false,
+            any_dropped: false,
         }
     }
 
@@ -67,6 +69,10 @@ impl<'a> FormFilter<'a> {
             chunk = &chunk[end + 1..];
         }
         self.extend(chunk, out)
+    }
+
+    pub fn has_dropped(&self) -> bool {
+        self.any_dropped
     }
 
     pub fn finish(&mut self, out: &mut Vec<u8>) -> Result<(), Refusal> {
@@ -89,6 +95,7 @@ impl<'a> FormFilter<'a> {
             out.extend(&self.start);
             self.any_kept = true;
         }
+        self.any_dropped |= !stays;
         self.start.clear();
         self.stays = Some(stays);
         Ok(())

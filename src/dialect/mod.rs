@@ -18,6 +18,7 @@ mod rate_limit;
 mod request;
 mod rest;
 mod shape;
+mod undo;
 
 use std::sync::Arc;
 
@@ -29,6 +30,7 @@ pub use outcome::{Made, Objects, Proof, Sought, Usual, Voice, find, stands};
 pub use rate_limit::{Pause, sent_at};
 pub use request::{Request, drop_hop_headers, media_type};
 pub use shape::{Context, Shape};
+pub use undo::undo;
 
 use crate::{
     effect::{Commit, Refusal, RepoName, Service, ServiceKind},

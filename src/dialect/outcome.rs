@@ -1,6 +1,7 @@
 //! What became of a write: what its answer proves, and how to find what it made.
 
-use http::StatusCode;
+use http::{Method, StatusCode};
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -34,6 +35,7 @@ pub struct Sought<'a> {
     pub effect: &'a Effect,
     pub marker: &'a str,
     pub author: Option<&'a str>,
+    pub admitted_at: Timestamp,
 }
 
 /// How one request's route answers. The same effect can be asked for over several routes.
@@ -65,6 +67,21 @@ pub trait Objects: Sync {
 
     /// The object that `act` made or changed.
     fn object(&self, repo: &RepoName, act: &Act, made: &Made) -> Option<String>;
+
+    /// Where an entry of that list keeps a list of its own, which is the one to look in.
+    fn inner_list(&self, _list: &str, _act: &Act, _entry: &Value) -> Option<String> {
+        None
+    }
+
+    /// Where to delete the comment that `act` made.
+    fn comment(&self, repo: &RepoName, act: &Act, made: &Made) -> Option<String> {
+        self.object(repo, act, made)
+    }
+
+    /// How to close the pull request or issue at an object's path.
+    fn closing(&self) -> (Method, Value) {
+        (Method::PATCH, serde_json::json!({"state": "closed"}))
+    }
 
     /// Reads an entry of that list, or the answer to the act.
     fn made(&self, act: &Act, object: &Value) -> Made {
@@ -220,6 +237,33 @@ async fn find_listed(
         if let Some(object) = last.iter().find(is_ours) {
             return Ok(Some(objects.made(act, object)));
         }
+        for inner in last
+            .iter()
+            .filter_map(|entry| objects.inner_list(&list, act, entry))
+            .collect::<Vec<_>>()
+        {
+            let entries = forge.json(&inner).await?.unwrap_or_default();
+            if let Some(object) = entries.as_array().into_iter().flatten().find(is_ours) {
+                return Ok(Some(objects.made(act, object)));
+            }
+        }
+        if is_past(&last, sought.admitted_at) {
+            break;
+        }
     }
     Ok(None)
+}
+
+/// Whether this page runs from newer to older, and ends long before the write was admitted.
+/// A day allows for any clock.
+fn is_past(page: &[Value], admitted_at: Timestamp) -> bool {
+    let times = page
+        .iter()
+        .map(|entry| entry["created_at"].as_str()?.parse::<Timestamp>().ok());
+    let times: Vec<_> = times.collect::<Option<_>>().unwrap_or_default();
+    let is_old =
+        |time: &Timestamp| admitted_at.duration_since(*time) > SignedDuration::from_hours(24);
+    times.is_sorted_by(|newer, older| newer >= older)
+        && times.first() > times.last()
+        && times.last().is_some_and(is_old)
 }

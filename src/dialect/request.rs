@@ -54,7 +54,12 @@ impl Request {
 pub fn media_type(headers: &HeaderMap) -> Option<String> {
     let value = headers.get(header::CONTENT_TYPE)?;
     let value = String::from_utf8_lossy(value.as_bytes());
-    Some(value.split([';', ',']).next()?.trim().to_ascii_lowercase())
+    Some(
+        value
+            .split([';', ',', ' ', '\t'])
+            .next()?
+            .to_ascii_lowercase(),
+    )
 }
 
 /// Drops the headers that describe one connection (RFC 9110, 7.6.1), and those that `also` names.
@@ -151,9 +156,9 @@ fn agreed_origin(parts: &Parts, tunnel: Option<&Origin>) -> Result<Origin, Refus
 
 fn check_method(method: &Method) -> Result<(), Refusal> {
     let name = method.as_str();
-    if !name.bytes().all(|byte| byte.is_ascii_uppercase()) {
+    if name.len() > 32 || !name.bytes().all(|byte| byte.is_ascii_uppercase()) {
         return Err(Refusal::ambiguous(format!(
-            "The method {} is not in capitals.",
+            "The method {} is not one word in capitals.",
             quoted(name)
         )));
     }

@@ -156,9 +156,10 @@ impl Act {
                     .filter_map(|(name, text)| Some((name, text.as_deref()?)))
                     .collect()
             }
-            Self::Comment { body, .. }
-            | Self::EditComment { body, .. }
-            | Self::Reply { body, .. } => vec![("body", body)],
+            Self::Comment { body, .. } | Self::EditComment { body, .. } => vec![("body", body)],
+            Self::Reply { thread, body, .. } => {
+                vec![("place of a comment", thread), ("body", body)]
+            }
             Self::Review { body, remarks, .. } => {
                 let remarks = remarks.iter().flat_map(|(place, text)| {
                     [("place of a comment", &**place), ("comments", text)]

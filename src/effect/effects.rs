@@ -14,12 +14,20 @@ pub enum Effect {
     /// A call that only an `[[http]]` rule can tell to be a read or a write.
     Http {
         method: String,
+        #[serde(serialize_with = "start_only")]
         path: String,
     },
     /// A GET of exactly the URL that an allowed answer pointed to.
     Download,
     /// A client's request for a token, which gets the placeholder and goes nowhere.
     TokenExchange,
+    /// The task asks where it stands.
+    OwnStatus,
+    /// An operator closes or deletes what an act made.
+    Undo {
+        repo: RepoName,
+        of: String,
+    },
     /// A read of a forge's API that shows these repositories and no other: none, for its version.
     ReadForge {
         repos: Vec<RepoName>,
@@ -68,14 +76,17 @@ pub struct RefUpdate {
 impl Effect {
     pub fn repo(&self) -> Option<&RepoName> {
         match self {
-            Self::Http { .. } | Self::Download | Self::TokenExchange | Self::ReadForge { .. } => {
-                None
-            }
+            Self::Http { .. }
+            | Self::Download
+            | Self::TokenExchange
+            | Self::OwnStatus
+            | Self::ReadForge { .. } => None,
             Self::Read { repo }
             | Self::PreparePush { repo }
             | Self::Push { repo, .. }
             | Self::Commit { repo, .. }
             | Self::LfsObject { repo, .. }
+            | Self::Undo { repo, .. }
             | Self::Act { repo, .. } => Some(repo),
         }
     }
@@ -100,7 +111,10 @@ impl Effect {
     pub fn is_idempotent(&self) -> bool {
         match self {
             // A push names the revision that it replaces, so only one of two can land.
-            Self::Push { .. } | Self::Commit { .. } | Self::LfsObject { .. } => true,
+            Self::Push { .. }
+            | Self::Commit { .. }
+            | Self::LfsObject { .. }
+            | Self::Undo { .. } => true,
             Self::Http { method, .. } => matches!(method.as_str(), "PUT" | "DELETE"),
             Self::Act { act, .. } => act.is_setter(),
             _ => false,
@@ -122,6 +136,10 @@ impl Effect {
     }
 }
 
+fn start_only<S: serde::Serializer>(path: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(super::clipped(path))
+}
+
 /// A mirror push can name a hundred thousand refs. A push that is allowed names one.
 fn first_few<S: serde::Serializer>(
     updates: &[RefUpdate],
@@ -134,6 +152,8 @@ impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Http { method, path } => write!(f, "{method} {}", quoted(path)),
+            Self::OwnStatus => write!(f, "a read of the task's own status"),
+            Self::Undo { repo, of } => write!(f, "the undo of {of} in {repo}"),
             Self::Download => write!(f, "a download"),
             Self::TokenExchange => write!(f, "a token exchange"),
             Self::ReadForge { .. } => write!(f, "a read of the forge"),

@@ -21,7 +21,7 @@ pub use contents::{Action, Change, Contents, Leak, Name, NewCommit, Place, Stray
 pub use digest::Digest;
 pub use effects::{Effect, RefUpdate};
 pub use limits::{Limits, PushLimits, parse_duration};
-pub use names::{Branch, RepoName, TaskName, quoted, shell_word};
+pub use names::{Branch, RepoName, TaskName, clipped, quoted, shell_word};
 pub use origin::Origin;
 pub use refusal::{Code, Refusal};
 pub use revision::Revision;

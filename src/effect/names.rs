@@ -124,6 +124,11 @@ pub fn quoted(text: &str) -> impl fmt::Display {
     })
 }
 
+/// As much of a client's text as is worth recording.
+pub fn clipped(text: &str) -> &str {
+    &text[..text.floor_char_boundary(1024)]
+}
+
 /// One word of a suggested shell command.
 pub fn shell_word(text: &str) -> String {
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./:@+=,".contains(&byte);

@@ -57,6 +57,7 @@ pub enum Verdict {
     Issued,
     Revoked,
     Resolved,
+    Raised,
 }
 
 pub struct Audit {

@@ -1,5 +1,7 @@
-//! What is left for people to check: one line in `audit.jsonl` for each decision.
+//! What is left for people to check: the audit log, and where a task stands.
 
 mod audit;
+mod task;
 
 pub use audit::{Audit, Entry, Verdict};
+pub use task::{BudgetView, EffectView, GrantView, Stage, TaskView};

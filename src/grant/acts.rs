@@ -5,7 +5,8 @@ use super::{
     rules::{ItemRule, PullRequestRule, listed},
 };
 use crate::effect::{
-    Act, Branch, Code, Extras, Item, Names, PullRequestEdit, Refusal, ReviewVerdict, quoted,
+    Act, Branch, Code, Extras, Item, Names, PullRequestEdit, Refusal, ReviewVerdict, ServiceKind,
+    quoted,
 };
 
 pub type Allowed<'g> = Result<(&'g Budget, Retry), Refusal>;
@@ -233,11 +234,15 @@ impl<'g> Judge<'g, '_> {
         action: &str,
         table: &str,
     ) -> Result<(), Refusal> {
-        match asked.all().find(|name| {
-            !granted
-                .iter()
-                .any(|granted| granted.eq_ignore_ascii_case(name))
-        }) {
+        // GitLab tells labels apart by case, and makes one that it does not know.
+        let is_exact = table == "label" && self.repo.service.kind == ServiceKind::GitLab;
+        let is_same = |granted: &String, name: &String| {
+            granted == name || !is_exact && granted.eq_ignore_ascii_case(name)
+        };
+        match asked
+            .all()
+            .find(|name| !granted.iter().any(|granted| is_same(granted, name)))
+        {
             None => Ok(()),
             Some(name) => {
                 let granted = listed(granted.iter().map(|name| quoted(name)));

@@ -27,6 +27,7 @@ pub fn decide(
         _ if anonymous => Allowance::read("read_public".into()),
         (_, Some(name)) => in_repo(grant, grant.repo(service, name)?, effect, facts)?,
         (Effect::Http { method, path }, _) => http(grant, service, method, path)?,
+        (Effect::OwnStatus, _) => Allowance::read("task".into()),
         (Effect::Download, _) => match &facts.pointed_to {
             Some(rule) => Allowance {
                 http: rule.as_ref(),
@@ -93,22 +94,30 @@ fn http<'g>(
     path: &str,
 ) -> Result<Allowance<'g>, Refusal> {
     let rules = || grant.http.iter().filter(|rule| rule.service == *service);
-    let fits = |routes: &[Route]| routes.iter().any(|route| route.matches(method, path));
-    let reads = rules().find(|rule| fits(&rule.read));
-    let writes = rules().find(|rule| fits(&rule.write));
-    // `read = ["POST /v1/search"]` beside `write = ["POST /v1/**"]` means the exception, and so
-    // does the reverse. Where neither is narrower, counting the request is the safe reading.
-    let narrowness = |routes: &[Route]| {
-        let fitting = routes.iter().filter(|route| route.matches(method, path));
-        fitting.map(Route::narrowness).max()
+    let narrowest = |routes: fn(&HttpRule) -> &[Route], fits: fn(&Route, &str, &str) -> bool| {
+        let routes = rules().flat_map(|rule| routes(rule).iter().map(move |route| (rule, route)));
+        let fitting = routes.filter(|(_, route)| fits(route, method, path));
+        fitting.min_by_key(|(_, route)| std::cmp::Reverse(route.narrowness()))
     };
-    let (rule, write) = match (reads, writes) {
-        (Some(read), Some(write)) if narrowness(&read.read) > narrowness(&write.write) => {
-            (read, None)
+    let read = narrowest(|rule| &rule.read, Route::matches);
+    // Under a broad read, `/v1/Invoices/` must still count as the write `/v1/invoices`.
+    let write = narrowest(
+        |rule| &rule.write,
+        if read.is_some() {
+            Route::resembles
+        } else {
+            Route::matches
+        },
+    );
+    // Where neither is narrower, counting the request is the safe reading.
+    let (rule, write) = match (read, write) {
+        (Some((rule, read)), write)
+            if write.is_none_or(|(_, write)| read.narrowness() > write.narrowness()) =>
+        {
+            (rule, None)
         }
-        (_, Some(rule)) => (rule, Some((&rule.budget, Retry::NewUnlessAbandoned))),
-        (Some(rule), None) => (rule, None),
-        (None, None) => {
+        (_, Some((rule, _))) => (rule, Some((&rule.budget, Retry::NewUnlessAbandoned))),
+        _ => {
             let granted = listed(rules().flat_map(|rule| rule.read.iter().chain(&rule.write)));
             let (path, name) = (quoted(path), &service.name);
             let place = rules().next().map_or("http", |rule| &rule.place);
@@ -155,6 +164,8 @@ fn in_repo<'g>(
         }
         Effect::Http { .. }
         | Effect::Download
+        | Effect::OwnStatus
+        | Effect::Undo { .. }
         | Effect::TokenExchange
         | Effect::ReadForge { .. } => {
             return Err(Refusal::not_granted(format!("No rule covers {effect}.")));

@@ -13,6 +13,7 @@ mod protected;
 mod push;
 mod route;
 mod rules;
+mod undo;
 mod within;
 
 pub use contents::ContentRules;
@@ -22,5 +23,7 @@ pub use file::GrantSource;
 pub use mistake::Mistake;
 pub use path_pattern::{AddressPattern, BadPattern, PathPattern};
 pub use permit::{Budget, Permit, ReadPermit, Retry, Scope, WritePermit};
+pub use route::Route;
 pub use rules::{Base, Grant, HttpRule, PushRule, RepoRule};
+pub use undo::decide_undo;
 pub use within::{Covering, Excess, within};

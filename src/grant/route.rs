@@ -13,6 +13,7 @@ pub struct Route {
     method: Option<String>,
     path: String,
     segments: Vec<Segment>,
+    folded: Vec<Segment>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -34,6 +35,12 @@ impl Route {
     /// `path` is that of a [`Target`].
     pub fn matches(&self, method: &str, path: &str) -> bool {
         self.matches_method(method) && self.matches_path(path)
+    }
+
+    /// Whether a lenient server could take the request for one that matches.
+    pub fn resembles(&self, method: &str, path: &str) -> bool {
+        self.matches_method(method)
+            && (self.matches_path(path) || matches_segments(&self.folded, &fold(path)))
     }
 
     pub fn is_within(&self, wider: &Self) -> bool {
@@ -62,7 +69,7 @@ impl Route {
                 .as_ref()
                 .is_none_or(|method| b.matches_method(method))
         };
-        let pairs = self.segments.iter().zip(&other.segments);
+        let pairs = self.folded.iter().zip(&other.folded);
         let mut aligned = pairs
             .take_while(|pair| !matches!(pair, (Segment::AnyDepth, _) | (_, Segment::AnyDepth)));
         let diverges = aligned
@@ -78,7 +85,10 @@ impl Route {
 
     /// Orders two routes that match one request: the greater one says more of it literally.
     pub fn narrowness(&self) -> (usize, bool) {
-        (self.path.replace('*', "").len(), self.method.is_some())
+        (
+            self.path.bytes().filter(|byte| *byte != b'*').count(),
+            self.method.is_some(),
+        )
     }
 
     /// Whether any path below `prefix` can match.
@@ -95,27 +105,41 @@ impl Route {
     }
 
     fn matches_path(&self, path: &str) -> bool {
-        let (mut pattern, mut names) = (self.segments.iter(), path.split('/').skip(1));
-        // Where to start again, one segment later, if what follows the last `**` fails.
-        let mut retry = None;
-        loop {
-            let before = names.clone();
-            match (pattern.next(), names.next()) {
-                (None, None) => return true,
-                (Some(Segment::AnyDepth), Some(_)) if pattern.len() == 0 => return true,
-                (Some(Segment::AnyDepth), Some(_)) => {
-                    retry = Some((pattern.clone(), names));
-                    names = before;
-                }
-                (Some(segment), Some(name)) if segment.matches(name) => {}
-                _ => {
-                    let Some((rest, later)) = &mut retry else {
-                        return false;
-                    };
-                    (pattern, names) = (rest.clone(), later.clone());
-                    if later.next().is_none() {
-                        return false;
-                    }
+        matches_segments(&self.segments, path)
+    }
+}
+
+/// A path as frameworks route it: decoded, in any case, without empty segments or `;parameters`.
+fn fold(path: &str) -> String {
+    let path = decoded(path).to_lowercase();
+    let names = path
+        .split('/')
+        .filter_map(|segment| segment.split(';').next())
+        .filter(|name| !name.is_empty());
+    names.flat_map(|name| ["/", name]).collect()
+}
+
+fn matches_segments(segments: &[Segment], path: &str) -> bool {
+    let (mut pattern, mut names) = (segments.iter(), path.split('/').skip(1));
+    // Where to start again, one segment later, if what follows the last `**` fails.
+    let mut retry = None;
+    loop {
+        let before = names.clone();
+        match (pattern.next(), names.next()) {
+            (None, None) => return true,
+            (Some(Segment::AnyDepth), Some(_)) if pattern.len() == 0 => return true,
+            (Some(Segment::AnyDepth), Some(_)) => {
+                retry = Some((pattern.clone(), names));
+                names = before;
+            }
+            (Some(segment), Some(name)) if segment.matches(name) => {}
+            _ => {
+                let Some((rest, later)) = &mut retry else {
+                    return false;
+                };
+                (pattern, names) = (rest.clone(), later.clone());
+                if later.next().is_none() {
+                    return false;
                 }
             }
         }
@@ -180,11 +204,17 @@ impl FromStr for Route {
         }
         let encoded = utf8_percent_encode(path, CONTROLS).to_string();
         let target = Target::from_text(&encoded).map_err(|refusal| refusal.message)?;
-        let segments = target.path().split('/').skip(1).map(Segment::parse);
+        let segments = |path: &str| {
+            path.split('/')
+                .skip(1)
+                .map(Segment::parse)
+                .collect::<Result<Vec<_>, _>>()
+        };
         Ok(Self {
             method: (method != "*").then(|| method.to_ascii_uppercase()),
             path: path.to_owned(),
-            segments: segments.collect::<Result<_, _>>().map_err(fault)?,
+            segments: segments(target.path()).map_err(fault)?,
+            folded: segments(&fold(target.path())).unwrap_or_default(),
         })
     }
 }

@@ -26,10 +26,13 @@ use crate::{
 };
 
 impl Proxy {
-    pub(super) async fn connection(&self, stream: TcpStream) -> Result<(), BoxError> {
+    pub(super) async fn connection(
+        &self,
+        stream: TcpStream,
+        caller: Arc<Caller>,
+    ) -> Result<(), BoxError> {
         stream.set_nodelay(true)?;
         let turn = Arc::<Turn>::default();
-        let caller = Arc::<Caller>::default();
         let stream = Watched::new(stream, turn.clone(), self.broker.limits());
         // Boxed, so that an idle tunnel does not keep the memory of the steps before it.
         let Some((mut tunnel, stream)) =

@@ -14,9 +14,12 @@ use super::{
 };
 use crate::{
     dialect::{Answer, Made},
-    effect::{Act, Code, Digest, Effect, Refusal, TaskName},
-    grant::{BranchState, Retry, WritePermit},
+    effect::{Act, Code, Digest, Effect, Refusal, RepoName, TaskName},
+    grant::{BranchState, RepoRule, Retry, WritePermit},
 };
+
+/// Past these, each costs as a new write does, or a budget would not bound what is sent.
+const FREE_RESENDS: u32 = 3;
 
 #[derive(Clone)]
 pub struct Intent {
@@ -33,7 +36,14 @@ pub struct Intent {
     pub checked_against: Option<BranchState>,
     /// An earlier, identical effect whose result has since been closed or deleted.
     pub supersedes: Option<EffectId>,
-    pub undoes: Option<EffectId>,
+    pub undoes: Option<Undoing>,
+}
+
+#[derive(Clone)]
+pub struct Undoing {
+    pub effect: EffectId,
+    /// Who asked for it, and why.
+    pub note: String,
 }
 
 #[derive(Debug)]
@@ -54,6 +64,7 @@ pub enum Admission {
 pub struct Reservation {
     id: EffectId,
     author: Option<String>,
+    admitted_at: Timestamp,
     resend_until: Option<Timestamp>,
     permit: Arc<WritePermit>,
 }
@@ -66,6 +77,10 @@ impl Reservation {
     /// Whether sending it once more can't apply it twice.
     pub fn may_resend(&self, now: Timestamp) -> bool {
         self.resend_until.is_some_and(|until| now < until)
+    }
+
+    pub fn admitted_at(&self) -> Timestamp {
+        self.admitted_at
     }
 
     pub fn author(&self) -> Option<&str> {
@@ -131,7 +146,7 @@ fn check_authority(
     intent: &Intent,
     now: Timestamp,
 ) -> Result<std::result::Result<(), Refusal>> {
-    if let Some(id) = &intent.undoes {
+    if let Some(Undoing { effect: id, .. }) = &intent.undoes {
         let state = records.require::<EffectRecord>(id)?.state;
         let refuse =
             || Refusal::not_granted(format!("{id} is {state}, so there is nothing to undo."));
@@ -217,7 +232,7 @@ fn join(
     })
 }
 
-/// Sends an unknown effect again, at no cost, where doing it twice is the same as doing it once.
+/// Sends an unknown effect again, where doing it twice is the same as doing it once.
 fn resend(
     records: &mut Records<'_>,
     intent: Intent,
@@ -227,11 +242,22 @@ fn resend(
     if unknown.resend_until.is_none_or(|until| until <= now) {
         return Ok(Admission::Held(unknown.into()));
     }
+    if let Some(budget) = intent
+        .permit
+        .budget()
+        .filter(|_| unknown.resent >= FREE_RESENDS)
+    {
+        let mut task = records.require(&intent.task)?;
+        if let Err(refusal) = budgets::spend(records, &intent.task, &mut task, budget)? {
+            return Ok(Admission::Refused(refusal));
+        }
+        records.put(&intent.task, &task)?;
+    }
     records.set_unanswered(&unknown, false)?;
     records.remove::<Unresolved>(&unknown.id);
     let again = EffectRecord {
         state: State::Dispatched,
-        resent: true,
+        resent: unknown.resent + 1,
         form: intent.form,
         client_left: false,
         ..unknown
@@ -245,6 +271,7 @@ fn reserve(records: &mut Records<'_>, intent: Intent, record: EffectRecord) -> R
     Ok(Admission::Reserved(Reservation {
         id: record.id,
         author: record.author,
+        admitted_at: record.created_at,
         resend_until: record.resend_until,
         permit: intent.permit,
     }))
@@ -277,6 +304,10 @@ fn check_branch(
     .next("git pull, then push again"))
 }
 
+pub fn push_resource(task: &TaskName, service: &str, repo: &RepoName) -> Digest {
+    Digest::of([task.as_str(), service, repo.as_str(), "push"])
+}
+
 impl Intent {
     fn record(&self, task: &mut TaskRecord, now: Timestamp) -> EffectRecord {
         let scope = self.permit.scope();
@@ -293,8 +324,12 @@ impl Intent {
                 Some(in_task(format!("{repo} {}", act.resource()).as_bytes()))
             }
             Effect::Push { repo, .. } | Effect::Commit { repo, .. } => {
-                Some(in_task(format!("{repo} push").as_bytes()))
+                Some(push_resource(&self.task, service, repo))
             }
+            Effect::Undo { .. } => self
+                .undoes
+                .as_ref()
+                .map(|undoing| in_task(undoing.effect.to_string().as_bytes())),
             Effect::LfsObject { repo, oid, .. } => {
                 Some(in_task(format!("{repo} {oid}").as_bytes()))
             }
@@ -311,10 +346,10 @@ impl Intent {
             settled_at: None,
             status: None,
             made: Made::default(),
-            note: None,
+            note: self.undoes.as_ref().map(|undoing| undoing.note.clone()),
             author: self.author.clone(),
             form: self.form,
-            undoes: self.undoes.clone(),
+            undoes: self.undoes.as_ref().map(|undoing| undoing.effect.clone()),
             resend_until: match &scope.service().idempotency {
                 _ if effect.is_idempotent() => Some(Timestamp::MAX),
                 // A tenth is left for the request's own journey, and for the provider's clock.
@@ -331,7 +366,7 @@ impl Intent {
                 .map(|key| Digest::of([self.task.as_str(), key])),
             resource,
             pushes: task.repo_of(service, effect).map_or(0, |repo| repo.pushes),
-            resent: false,
+            resent: 0,
             client_left: false,
         }
     }
@@ -342,6 +377,10 @@ impl EffectRecord {
         self.key
             .into_iter()
             .chain((self.retry == Retry::Replayed).then_some(self.fingerprint))
+    }
+
+    pub fn is_in(&self, repo: &RepoRule) -> bool {
+        self.service == repo.service.name && self.effect.repo() == Some(&repo.name)
     }
 
     pub fn in_flight(&self) -> Refusal {

@@ -21,6 +21,7 @@ impl TaskRecord {
             limit: budget.limit,
             raised: false,
             draws_on: None,
+            routes: Vec::new(),
         };
         self.budgets
             .entry(budget.name.clone())

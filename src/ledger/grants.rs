@@ -1,6 +1,6 @@
 //! The transitions that start and end an attempt.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -58,6 +58,9 @@ pub fn issue(
     let capped = in_force
         .filter(|(budget, limit)| *limit < budget.limit)
         .collect();
+    if let Err(refusal) = keep_order(&mut task, &grant) {
+        return Ok(Err(refusal));
+    }
     if let Some(lineage) = lineage {
         join(records, &grant.task, &mut task, lineage)?;
     }
@@ -108,6 +111,44 @@ pub fn revoke(records: &mut Records<'_>, id: &GrantId) -> Result<Option<Standing
         records.put(id, standing)?;
     }
     Ok(standing)
+}
+
+/// The budgets of one service's rules are told apart by their order, so that editing a rule does
+/// not refill its budget. Moving a route to another rule would.
+fn keep_order(task: &mut TaskRecord, grant: &Grant) -> std::result::Result<(), Refusal> {
+    let service_of = |budget: &str| {
+        budget
+            .rsplit_once('#')
+            .map(|(service, _)| service.to_owned())
+    };
+    let writing = || grant.http.iter().filter(|rule| !rule.write.is_empty());
+    let homes: HashSet<_> = task
+        .budgets
+        .iter()
+        .flat_map(|(name, account)| account.routes.iter().map(move |route| (name, route)))
+        .collect();
+    let known: HashSet<_> = homes
+        .iter()
+        .map(|(name, route)| (service_of(name), *route))
+        .collect();
+    for (rule, route) in writing().flat_map(|rule| {
+        rule.write
+            .iter()
+            .map(move |route| (rule, route.to_string()))
+    }) {
+        if known.contains(&(service_of(&rule.budget.name), &route))
+            && !homes.contains(&(&rule.budget.name, &route))
+        {
+            let message = format!(
+                "An earlier attempt counted {route} under another rule. Keep a task's [[http]] rules that write in their order."
+            );
+            return Err(Refusal::not_granted(message).by(&*rule.place));
+        }
+    }
+    for rule in writing() {
+        task.account(&rule.budget).routes = rule.write.iter().map(ToString::to_string).collect();
+    }
+    Ok(())
 }
 
 /// A task keeps the first lineage that it joins, and never joins its own.

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-pub use admit::{Admission, Intent, Reservation};
+pub use admit::{Admission, Intent, Reservation, Undoing};
 pub use grants::{Issue, Issued, Lineage};
 pub use minted::{MintRecord, Sealed};
 pub use model::{
@@ -34,7 +34,7 @@ pub use store::{LedgerError, Store};
 
 use crate::{
     dialect::Answer,
-    effect::{Refusal, TaskName},
+    effect::{Refusal, RepoName, TaskName},
 };
 use records::Records;
 use writer::Writer;
@@ -174,6 +174,18 @@ impl Ledger {
 
     pub async fn answer(&self, id: EffectId) -> Result<Option<Answer>> {
         self.read(move |records| records.get(&id)).await
+    }
+
+    /// The task's push to this repository that is in flight or unknown, if there is one.
+    pub async fn pushing(
+        &self,
+        task: &TaskName,
+        service: &str,
+        repo: &RepoName,
+    ) -> Result<Option<EffectId>> {
+        let resource = admit::push_resource(task, service, repo);
+        self.read(move |records| Ok(records.get(&resource)?.map(|model::Hold(id)| id)))
+            .await
     }
 
     pub async fn refusals(&self, task: TaskName) -> Result<Vec<RefusalNote>> {

@@ -39,7 +39,7 @@ macro_rules! identifier {
 
         impl From<String> for $name {
             fn from(text: String) -> Self {
-                Self(text.into())
+                Self(text.trim().into())
             }
         }
 
@@ -127,6 +127,8 @@ pub struct Account {
     pub raised: bool,
     /// The parent's budget that covers this one, where that has another name.
     pub draws_on: Option<Arc<str>>,
+    /// For an `[[http]]` rule, the write routes that it last had.
+    pub routes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -210,8 +212,8 @@ pub struct EffectRecord {
     pub(super) resource: Option<Digest>,
     /// How often the task had pushed to this repository before.
     pub(super) pushes: u32,
-    /// It was unknown before it was sent again, so a rejection now says nothing of the first time.
-    pub(super) resent: bool,
+    /// How often it was sent again while unknown. A rejection then says nothing of the first time.
+    pub(super) resent: u32,
     /// No client has been told that it was applied.
     pub(super) client_left: bool,
 }

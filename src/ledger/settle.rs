@@ -23,6 +23,21 @@ pub struct Outcome {
     pub answer: Option<Answer>,
 }
 
+impl Outcome {
+    /// The outcome of a write that may have been applied before it was sent this time.
+    #[must_use]
+    pub fn after_doubt(self, effect: &Effect) -> Self {
+        let deletes = matches!(effect, Effect::Undo { .. })
+            || matches!(effect, Effect::Http { method, .. } if method == "DELETE");
+        let state = match (self.state, self.status.map(|status| status.as_u16())) {
+            (State::Failed, Some(404 | 410)) if deletes => State::Committed,
+            (State::Failed, _) => State::Unknown,
+            (state, _) => state,
+        };
+        Self { state, ..self }
+    }
+}
+
 impl From<State> for Outcome {
     fn from(state: State) -> Self {
         Self {
@@ -50,8 +65,8 @@ pub fn settle(
     now: Timestamp,
 ) -> Result<State> {
     let record: EffectRecord = records.require(reservation.id())?;
-    if record.resent && outcome.state == State::Failed {
-        outcome.state = State::Unknown;
+    if record.resent > 0 {
+        outcome = outcome.after_doubt(&record.effect);
     }
     let state = outcome.state;
     let awaits_delivery =
@@ -94,6 +109,7 @@ pub fn note_delivery(records: &mut Records<'_>, id: &EffectId, delivered: bool) 
         records.remove::<Open>(id);
         if delivered {
             // Nothing can ask for it again.
+            records.set_unanswered(&record, false)?;
             records.remove::<Answer>(id);
         }
     }
@@ -135,6 +151,9 @@ fn conclude(
         State::Committed | State::Compensated => {
             if let Some(answer) = &outcome.answer {
                 records.put(&record.id, answer)?;
+            }
+            if record.client_left {
+                records.set_unanswered(&record, true)?;
             }
             note_consequences(records, &record, now)?;
         }
@@ -244,6 +263,9 @@ impl Records<'_> {
         if !record.tracks_delivery() {
             return Ok(());
         }
+        // Replaying a PUT would skip it even if another had changed the resource since.
+        let unanswered =
+            unanswered && !(record.state == State::Committed && record.effect.is_idempotent());
         let Unanswered(mut ids) = self.get(&record.fingerprint)?.unwrap_or_default();
         match (ids.iter().position(|id| *id == record.id), unanswered) {
             (None, true) => ids.push(record.id.clone()),

@@ -35,6 +35,7 @@ impl From<LedgerError> for Refusal {
     fn from(error: LedgerError) -> Self {
         tracing::error!(%error, "the ledger failed");
         let message = format!("The ledger is not working ({error}), so nothing was sent.");
-        Self::new(Code::NotRecorded, message).next("Tell the operator, then try again.")
+        Self::new(Code::NotRecorded, message)
+            .next("Tell the operator, who must mend the disk and restart effectgate.")
     }
 }

@@ -9,7 +9,8 @@ use super::{
 use crate::effect::{Code, RefUpdate, Refusal, Revision, quoted};
 
 /// Enough for `git push --mirror` of a large repository to be told why it is refused.
-const MOST_BYTES: usize = 16 * 1024 * 1024;
+const MOST_BYTES: usize = 4 * 1024 * 1024;
+const LONGEST_REF: usize = 1024;
 
 #[derive(Debug, Default)]
 pub struct Commands {
@@ -19,17 +20,15 @@ pub struct Commands {
 }
 
 impl Commands {
-    /// A push of the broker's own making.
-    pub(super) fn only(update: RefUpdate) -> Self {
-        let hash = update
-            .old
-            .map(|id| format!("object-format={}", id.id().kind()));
+    pub(super) fn own(updates: &[RefUpdate]) -> Self {
+        let id = updates.iter().find_map(|update| update.old.or(update.new));
+        let hash = id.map(|id| format!("object-format={}", id.id().kind()));
         Self {
             capabilities: hash
                 .into_iter()
                 .chain(["report-status".to_owned()])
                 .collect(),
-            updates: vec![update],
+            updates: updates.to_vec(),
             consumed: 0,
         }
     }
@@ -72,7 +71,11 @@ impl Commands {
                 )
                 .next("git push --no-signed"));
             }
-            [old, new, name] if old.len() == new.len() && !name.contains(char::is_control) => {
+            [old, new, name]
+                if old.len() == new.len()
+                    && name.len() <= LONGEST_REF
+                    && !name.contains(char::is_control) =>
+            {
                 self.updates.push(RefUpdate {
                     name: name.to_owned(),
                     old: id(old)?.unless_zero(),

@@ -8,7 +8,7 @@ use crate::{
     dialect::{
         Answer, Asked, Audience, Call, Content, Lookup, Made, Outbound, Proof, Route, Voice,
     },
-    effect::{Branch, Digest, Effect, RefUpdate, Refusal, RepoName, Target},
+    effect::{Branch, Digest, Effect, RefUpdate, Refusal, RepoName, Service, Target},
 };
 
 /// `deleted` is the answer that the client's route gives on success.
@@ -24,15 +24,35 @@ pub async fn deletion(
     branch: Branch,
     deleted: Answer,
 ) -> Result<Call, Refusal> {
-    let (service, name) = (forge.service(), branch.full_ref());
+    let name = branch.full_ref();
     let old = read_refs(forge, &repo, std::slice::from_ref(&name), None)
         .await?
         .tip(&name);
-    let commands = Commands::only(RefUpdate {
+    let updates = vec![RefUpdate {
         name,
         old,
         new: None,
-    });
+    }];
+    let outbound = own_push(forge.service(), &repo, &updates)?;
+    Ok(Call::new(Effect::Push { repo, updates }, outbound).voiced(Deletion(deleted)))
+}
+
+/// A push of the broker's own making, to commits that the forge has already.
+pub fn own_push(
+    service: &Service,
+    repo: &RepoName,
+    updates: &[RefUpdate],
+) -> Result<Outbound, Refusal> {
+    let mut body = Commands::own(updates).rebuilt()?.to_vec();
+    if let Some(new) = updates.iter().find_map(|update| update.new) {
+        const EMPTY_PACK: &[u8] = b"PACK\0\0\0\x02\0\0\0\0";
+        let mut hasher = gix_hash::hasher(new.id().kind());
+        hasher.update(EMPTY_PACK);
+        let checksum = hasher
+            .try_finalize()
+            .map_err(|error| Refusal::ambiguous(error.to_string()))?;
+        body.extend([EMPTY_PACK, checksum.as_slice()].concat());
+    }
     let outbound = Outbound {
         origin: service.origin.clone(),
         audience: Audience::Git,
@@ -41,15 +61,7 @@ pub async fn deletion(
         headers: Some(HeaderMap::new()),
         content: Content::Empty,
     };
-    let outbound = outbound.carrying(RECEIVE_PACK, Content::Built(commands.rebuilt()?))?;
-    let call = Call::new(
-        Effect::Push {
-            repo,
-            updates: commands.updates,
-        },
-        outbound,
-    );
-    Ok(call.voiced(Deletion(deleted)))
+    outbound.carrying(RECEIVE_PACK, Content::Built(body.into()))
 }
 
 struct Deletion(Answer);

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::{Method, header};
 
 pub use commands::Commands;
-pub use delete::{delete_branch, deletion};
+pub use delete::{delete_branch, deletion, own_push};
 pub use refs::{Refs, read_refs};
 pub use report::Report;
 

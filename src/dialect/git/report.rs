@@ -17,21 +17,29 @@ pub struct Report {
 
 impl Report {
     pub fn accepted(&self) -> Answer {
-        self.answer("", |name| format!("ok {name}\n"))
+        self.answer("", |_, name| format!("ok {name}\n"))
     }
 
     /// git prints `text` after `remote:`, and `reason` beside each ref.
     pub fn refused(&self, reason: &str, text: &str) -> Answer {
         let reason = reason.replace('\n', " ");
-        self.answer(text, |name| format!("ng {name} {reason}\n"))
+        // In full for the first few only, or a list of commands would buy an answer many times its size.
+        let reason = |index| {
+            if index < 20 {
+                &reason
+            } else {
+                reason.split(':').next().unwrap_or_default()
+            }
+        };
+        self.answer(text, |index, name| format!("ng {name} {}\n", reason(index)))
     }
 
-    fn answer(&self, text: &str, status_of: impl Fn(&str) -> String) -> Answer {
+    fn answer(&self, text: &str, status_of: impl Fn(usize, &str) -> String) -> Answer {
         let mut report = Vec::new();
         packet::put(&mut report, "unpack ok\n");
-        self.refs
-            .iter()
-            .for_each(|name| packet::put(&mut report, status_of(name)));
+        for (index, name) in self.refs.iter().enumerate() {
+            packet::put(&mut report, status_of(index, name));
+        }
         report.extend(packet::FLUSH);
         if self.sideband {
             let mut framed = Vec::new();

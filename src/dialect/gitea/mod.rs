@@ -7,6 +7,7 @@ mod reviews;
 mod writes;
 
 use http::Method;
+use serde_json::Value;
 
 use super::{Dialect, Incoming, Made, Objects, Route, forge, git};
 use crate::effect::{Act, Refusal, RepoName};
@@ -47,9 +48,15 @@ impl Objects for Gitea {
             Act::Issue { .. } => "issues?state=all&type=issues".to_owned(),
             Act::Comment { on, .. } => format!("issues/{}/comments", on.number()),
             Act::Review { number, .. } => format!("pulls/{number}/reviews"),
+            Act::Reply { on, .. } => format!("pulls/{}/reviews", on.number()),
             _ => return None,
         };
         Some(format!("/repos/{repo}/{list}"))
+    }
+
+    fn inner_list(&self, reviews: &str, act: &Act, review: &Value) -> Option<String> {
+        let has_replies = matches!(act, Act::Reply { .. }) && review["comments_count"] != 0;
+        has_replies.then(|| format!("{reviews}/{}/comments", review["id"]))
     }
 
     fn page(&self, act: &Act, page: u32) -> Option<String> {

@@ -9,6 +9,13 @@ use crate::{
 };
 
 impl Objects for GitLab {
+    fn closing(&self) -> (http::Method, Value) {
+        (
+            http::Method::PUT,
+            serde_json::json!({"state_event": "close"}),
+        )
+    }
+
     /// All but discussions come newest first, and in every state.
     fn list(&self, repo: &RepoName, act: &Act) -> Option<String> {
         let list = match act {
@@ -29,6 +36,18 @@ impl Objects for GitLab {
             made.number?.to_string()
         };
         Some(format!("{}/{id}", self.list(repo, act)?))
+    }
+
+    fn comment(&self, repo: &RepoName, act: &Act, made: &Made) -> Option<String> {
+        let (Act::Comment { on, .. } | Act::Reply { on, .. }) = act else {
+            return None;
+        };
+        Some(format!(
+            "{}/{}/notes/{}",
+            project::path(repo),
+            path_of(*on),
+            made.number?
+        ))
     }
 
     fn made(&self, act: &Act, object: &Value) -> Made {

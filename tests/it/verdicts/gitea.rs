@@ -108,6 +108,7 @@ impl Scene {
             .clone()
     }
 
+    #[expect(clippy::too_many_lines, reason = "one arm for each case")]
     fn spell(&self, case: Case) -> (&'static str, String, Value) {
         let pull = |pull: Pull, rest: &str| format!("/pulls/{}{rest}", pull.number());
         let (text, nothing) = (json!({"body": "Edited."}), json!({}));

@@ -1,0 +1,206 @@
+//! What each operation of the admin API does.
+
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail, ensure};
+
+use super::{
+    Environment,
+    api::{
+        CheckGrant, GrantFile, IssueGrant, IssuedGrant, ListEffects, RaiseBudget, Reconcile,
+        Reconciled, ResolveEffect, RevokeGrant, ShowEffect, ShowTask, UndoEffect,
+    },
+};
+use crate::{
+    broker::{Broker, GrantError},
+    effect::{Code, TaskName, quoted},
+    evidence::{EffectView, TaskView},
+    grant::Mistake,
+    ledger::{EffectId, EffectRecord, Raise, State},
+};
+
+pub struct Admin {
+    pub broker: Arc<Broker>,
+    pub environment: Environment,
+}
+
+pub async fn issue(admin: Arc<Admin>, IssueGrant(file): IssueGrant) -> anyhow::Result<IssuedGrant> {
+    let new = admin
+        .broker
+        .issue(file.source.clone())
+        .await
+        .map_err(|error| match error {
+            GrantError::Mistake(mistake) => shown(&mistake, &file),
+            GrantError::Refused(refusal) if refusal.code == Code::UpstreamFailed => {
+                anyhow!(
+                    "{refusal} Check the repository's name and the service's url and credential."
+                )
+            }
+            error => error.into(),
+        })?;
+    Ok(IssuedGrant {
+        env: admin.environment.for_grant(&new.grant, &new.token),
+        grant: new.id,
+        task: new.grant.task.clone(),
+        token: new.token,
+        expires_at: new.expires_at,
+        attempt: new.attempt,
+        warnings: new.warnings,
+    })
+}
+
+pub async fn check(admin: Arc<Admin>, CheckGrant(file): CheckGrant) -> anyhow::Result<TaskName> {
+    Ok(admin
+        .broker
+        .check(&file.source)
+        .map_err(|mistake| shown(&mistake, &file))?
+        .task)
+}
+
+pub async fn revoke(
+    admin: Arc<Admin>,
+    RevokeGrant { grant }: RevokeGrant,
+) -> anyhow::Result<TaskName> {
+    let task = admin
+        .broker
+        .revoke(grant)
+        .await
+        .context("the ledger failed")?;
+    task.context(
+        "there is no such grant; give the id that `grant issue` printed, which starts with g-",
+    )
+}
+
+pub async fn list(
+    admin: Arc<Admin>,
+    ListEffects { task }: ListEffects,
+) -> anyhow::Result<Vec<EffectView>> {
+    Ok(admin
+        .effects_of(task)
+        .await?
+        .into_iter()
+        .map(EffectView::from)
+        .collect())
+}
+
+pub async fn show(
+    admin: Arc<Admin>,
+    ShowEffect { effect }: ShowEffect,
+) -> anyhow::Result<EffectView> {
+    Ok(admin.effect(effect).await?.into())
+}
+
+pub async fn reconcile(admin: Arc<Admin>, request: Reconcile) -> anyhow::Result<Reconciled> {
+    let mut records = match (request.effect, request.task) {
+        (Some(id), _) => vec![admin.effect(id).await?],
+        (None, Some(task)) => admin.effects_of(task).await?,
+        (None, None) => admin.broker.unknown_effects().await?,
+    };
+    records.retain(|record| record.state == State::Unknown);
+    let mut reconciled = Reconciled {
+        effects: Vec::new(),
+        failures: Vec::new(),
+    };
+    for (id, looked_up) in admin.broker.reconcile_each(records).await {
+        reconciled
+            .failures
+            .extend(looked_up.err().map(|refusal| format!("{id}: {refusal}")));
+        reconciled.effects.push(admin.effect(id).await?.into());
+    }
+    Ok(reconciled)
+}
+
+pub async fn resolve(admin: Arc<Admin>, request: ResolveEffect) -> anyhow::Result<EffectView> {
+    let record = admin.effect(request.effect).await?;
+    // What the forge shows beats a guess, and tells which object was made.
+    if record.state == State::Unknown && admin.broker.reconcile(&record).await == Ok(true) {
+        ensure!(
+            request.applied,
+            "that effect has just been found on the forge, so it is committed"
+        );
+    } else {
+        let state = if request.applied {
+            State::Committed
+        } else {
+            State::Failed
+        };
+        let before = admin
+            .broker
+            .conclude(&record, state.into(), format!("settled {}", request.note))
+            .await?;
+        if let Some(state) = before.filter(|state| *state != State::Unknown) {
+            bail!("that effect is {state}; only an unknown one can be settled by hand");
+        }
+    }
+    Ok(admin.effect(record.id).await?.into())
+}
+
+pub async fn undo(
+    admin: Arc<Admin>,
+    UndoEffect { effect, note }: UndoEffect,
+) -> anyhow::Result<EffectView> {
+    // On a task of its own, so that it is settled even if the operator hangs up.
+    let undone = tokio::spawn(
+        admin
+            .broker
+            .clone()
+            .undo(effect, format!("asked for {note}")),
+    )
+    .await?;
+    Ok(undone.map_err(|refusal| anyhow!(refusal.message))?.into())
+}
+
+pub async fn task(admin: Arc<Admin>, ShowTask { task }: ShowTask) -> anyhow::Result<TaskView> {
+    admin
+        .broker
+        .task_view(&task)
+        .await?
+        .with_context(|| no_such_task(&task))
+}
+
+pub async fn raise(admin: Arc<Admin>, request: RaiseBudget) -> anyhow::Result<Raise> {
+    let RaiseBudget {
+        task,
+        budget,
+        to,
+        note,
+    } = request;
+    admin
+        .broker
+        .ledger()
+        .task(task.clone())
+        .await?
+        .with_context(|| no_such_task(&task))?;
+    admin
+        .broker
+        .raise(&task, budget, to, note)
+        .await?
+        .map_err(anyhow::Error::msg)
+}
+
+impl Admin {
+    async fn effect(&self, id: EffectId) -> anyhow::Result<EffectRecord> {
+        let record = self.broker.ledger().effect(id).await?;
+        record.context("there is no such effect; `effects list` shows their ids")
+    }
+
+    async fn effects_of(&self, task: TaskName) -> anyhow::Result<Vec<EffectRecord>> {
+        let ledger = self.broker.ledger();
+        ledger
+            .task(task.clone())
+            .await?
+            .with_context(|| no_such_task(&task))?;
+        Ok(ledger.effects(task).await?)
+    }
+}
+
+fn no_such_task(task: &TaskName) -> String {
+    format!(
+        "no grant was ever issued for the task {}",
+        quoted(task.as_str())
+    )
+}
+
+fn shown(mistake: &Mistake, file: &GrantFile) -> anyhow::Error {
+    anyhow!(mistake.render(&file.name, &file.source.text))
+}
