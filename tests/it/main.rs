@@ -16,6 +16,7 @@ mod forge_reads;
 mod forge_retries;
 mod forge_writes;
 mod framing;
+mod github_gh;
 mod github_reads;
 mod github_writes;
 mod gitlab;
