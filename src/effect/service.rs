@@ -160,3 +160,29 @@ fn github_home(origin: Origin, prefix: &str) -> (Origin, String) {
     let prefix = prefix.strip_suffix("/api/v3").unwrap_or(prefix);
     (home.unwrap_or(origin), prefix.to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn github_may_be_named_by_its_apis_address() {
+        for (host, prefix, home, api) in [
+            ("api.github.com", "", "github.com", "api.github.com"),
+            ("api.acme.ghe.com", "", "acme.ghe.com", "api.acme.ghe.com"),
+            ("acme.ghe.com", "", "acme.ghe.com", "api.acme.ghe.com"),
+            (
+                "api.example.test",
+                "/api/v3",
+                "api.example.test",
+                "api.example.test/api/v3",
+            ),
+        ] {
+            let origin = Origin::parse(true, host).unwrap();
+            let service = Service::declared("github", ServiceKind::GitHub, origin, prefix.into());
+            let (origin, root) = service.api();
+            assert_eq!(service.origin.host(), home);
+            assert_eq!(format!("{}{}{root}", origin.host(), service.prefix), api);
+        }
+    }
+}

@@ -167,7 +167,10 @@ fn gh_reads_logs_reruns_jobs_and_calls_the_api() {
         &["request_not_granted", "No grant allows DELETE"],
     );
     let deploy = scene.github.state().add_run(name, "main", name);
-    scene.refused(&format!("run rerun {deploy} -R {name}"), &["not of main"]);
+    scene.refused(
+        &format!("run rerun {deploy} -R {name}"),
+        &["ref_not_granted", "not of main"],
+    );
 }
 
 #[test]

@@ -225,6 +225,15 @@ fn a_search_is_held_to_the_granted_repositories() {
 fn files_download_through_their_redirects() {
     let Some(scene) = Scene::start() else { return };
     let (name, api) = (&scene.repo.name, scene.github.api(&scene.repo));
+    for url in [
+        format!("raw.githubusercontent.com/{name}/rival:main/README.md"),
+        format!("codeload.github.com/{name}/tar.gz/rival:main"),
+    ] {
+        scene
+            .agent
+            .curl(&format!("https://{url}"))
+            .refused("repo_not_granted");
+    }
     let log = format!("https://{STORE}/{name}/job-log?signature=good");
     scene
         .agent

@@ -84,6 +84,9 @@ impl Sight {
                 if let Some(Value::String(url)) = object.get_mut("download_url") {
                     url.truncate(url.find('?').unwrap_or(url.len()));
                 }
+                // Rendering spells out the titles of the issues that a text links to, anywhere.
+                object.shift_remove("body_html");
+                object.shift_remove("body_text");
                 // Of a search's result, even the name would tell what is in a repository.
                 if let Some(Value::Array(found)) = object.get_mut("items") {
                     found
@@ -102,6 +105,9 @@ impl Sight {
             object
                 .get("repository")
                 .and_then(|repo| repo["full_name"].as_str()),
+            object
+                .get("base")
+                .and_then(|base| base["repo"]["full_name"].as_str()),
             text("repository_url").and_then(|url| Some(url.split_once("/repos/")?.1)),
         ];
         let is_seen = |home: &str| {
@@ -143,5 +149,36 @@ impl Voice for Cleaned {
             let answer = self.usual.recall(forge, made).await?;
             Ok(answer.map(|answer| self.sight.answer(answer)))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn of_what_is_elsewhere_only_its_identity_stays() {
+        let sight = Sight(vec!["acme/app".parse().unwrap()]);
+        let pull = |home| json!({"number": 1, "title": "T", "base": {"repo": {"full_name": home}}});
+        let file = |home| json!({"name": "a.rs", "repository": {"full_name": home}});
+        for (mut given, expected) in [
+            (
+                json!([pull("Acme/App"), pull("acme/other")]),
+                json!([pull("Acme/App"), {"number": 1}]),
+            ),
+            (
+                json!({"items": [file("acme/other"), file("acme/app")]}),
+                json!({"items": [file("acme/app")]}),
+            ),
+            (
+                json!({"body": "a", "body_html": "b", "body_text": "c"}),
+                json!({"body": "a"}),
+            ),
+        ] {
+            sight.clean(&mut given);
+            assert_eq!(given, expected);
+        }
     }
 }

@@ -5,7 +5,7 @@ use http::{HeaderValue, header};
 use super::reads;
 use crate::{
     dialect::{Call, Incoming, Route, forge},
-    effect::Refusal,
+    effect::{Refusal, decoded},
 };
 
 pub fn classify(incoming: &Incoming<'_>, path: &[&str]) -> Result<Route, Refusal> {
@@ -30,6 +30,14 @@ pub fn classify(incoming: &Incoming<'_>, path: &[&str]) -> Result<Route, Refusal
         _ => return Err(forge::no_such_route(request)),
     };
     let repo = forge::repo(service, &[owner, name])?;
+    // A file's name may have a colon, but the ref before it may not.
+    let is_raw = root == "/raw" || request.origin.host() == "raw.githubusercontent.com";
+    let reference = match rest {
+        [reference, ..] if is_raw => reference,
+        [_, reference, ..] => reference,
+        _ => "",
+    };
+    reads::names_no_fork(&repo, &decoded(reference))?;
     let outbound = forge::rebuilt(service, request, &format!("{root}/{repo}"), rest)?;
     Ok(Route::Call(Call {
         download: true,

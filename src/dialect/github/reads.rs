@@ -81,26 +81,29 @@ fn readable(rest: &[&str]) -> Option<Gives> {
     })
 }
 
-/// Where GitHub takes a ref, it may take `owner:branch` or `owner:name:branch` for a fork's.
 fn stays_in(repo: &RepoName, rest: &[&str], target: &Target) -> Result<(), Refusal> {
-    let in_path = match rest {
-        [
-            "branches" | "commits" | "compare" | "statuses" | "tarball" | "zipball",
-            refs @ ..,
-        ] => refs.join("/"),
-        _ => String::new(),
-    };
-    let in_path = decoded(&in_path);
-    let in_query = target
+    if let [
+        "branches" | "commits" | "compare" | "statuses" | "tarball" | "zipball",
+        refs @ ..,
+    ] = rest
+    {
+        names_no_fork(repo, &decoded(&refs.join("/")))?;
+    }
+    let mut refs = target
         .parameters()
         .filter(|(name, _)| name == "ref" || name == "sha");
+    refs.try_for_each(|(_, refs)| names_no_fork(repo, &refs))
+}
+
+/// Where GitHub takes a ref or a range, it may take `owner:branch` or `owner:name:branch` for a fork's.
+pub fn names_no_fork(repo: &RepoName, refs: &str) -> Result<(), Refusal> {
     let is_own = |reference: &str| {
         reference.rsplit_once(':').is_none_or(|(home, _)| {
             let home = home.trim_start_matches('.').replace(':', "/");
             home.eq_ignore_ascii_case(repo.owner()) || home.eq_ignore_ascii_case(repo.as_str())
         })
     };
-    if in_path.split("..").all(is_own) && in_query.into_iter().all(|(_, value)| is_own(&value)) {
+    if refs.split("..").all(is_own) {
         return Ok(());
     }
     let message = "A ref of the form `owner:branch` would read another repository.";

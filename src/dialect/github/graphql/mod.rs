@@ -37,7 +37,7 @@ pub fn classify(incoming: &Incoming<'_>) -> Result<Route, Refusal> {
     if request.method != Method::POST {
         return Err(forge::no_such_route(request));
     }
-    let mut outbound = super::to_api(incoming, "", &[])?;
+    let mut outbound = super::to_api(incoming, "/", &[])?;
     outbound.target = Target::from_text(&service.graphql_path())?;
     let headers = outbound.headers.get_or_insert_default();
     headers.extend((request.headers.get(FEATURES)).map(|value| (FEATURES, value.clone())));
