@@ -129,6 +129,9 @@ fn gh_works_on_issues_and_reviews() {
     };
     scene.gh("issue view 1", "It breaks.");
     scene.gh("issue list", "Second");
+    scene.gh("search issues breaks", "First");
+    scene.gh("pr status", "Relevant pull requests");
+    scene.gh("auth status", "robot");
     scene.gh("issue comment 1 --body Seen.", "#issuecomment-");
     scene.gh("issue view 1 --comments", "Seen.");
     scene.gh(

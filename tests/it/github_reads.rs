@@ -39,7 +39,7 @@ impl Scene {
         self.agent.curl(&format!("'https://api.github.com{path}'"))
     }
 
-    /// Asks for each chosen operation of the description, on `repo`. Gives those not refused.
+    /// Asks for each chosen operation on `repo`, as its example does. Gives those not refused.
     fn sweep(&self, repo: &Repo, chosen: impl Fn(&str, &str) -> bool) -> Vec<&'static str> {
         let mut tunnel = self.agent.tunnel("api.github.com");
         let operations = self.github.description.operations();
@@ -57,7 +57,11 @@ impl Scene {
                 .map(|part| if part.contains('{') { "1" } else { part })
                 .collect();
             let line = format!("{} {}", operation.method, path.join("/"));
-            let reply = tunnel.ask(&line, &["Host: api.github.com"]);
+            let body = operation.example().unwrap_or_default();
+            let length = format!("Content-Length: {}", body.len());
+            tunnel.send_head(&line, &["Host: api.github.com", &length]);
+            tunnel.send(body);
+            let reply = tunnel.reply().unwrap();
             reply.status != 403 || reply.code().is_none()
         });
         passes.map(|operation| operation.template).collect()
@@ -358,15 +362,17 @@ fn lfs_objects_download_and_an_upload_is_refused_clearly() {
 }
 
 #[test]
-fn an_enterprise_server_may_be_declared_by_its_apis_address() {
-    let Some(github) = GitHub::enterprise() else {
-        return;
-    };
-    let (repo, _broker, agent) = github.scene("");
-    assert_eq!(Some(agent.push_work()), repo.tip(BRANCH));
-    agent.curl(&github.api(&repo)).is(200).says("All about");
-    agent
-        .curl(&github.api(&github.repo()))
-        .refused("repo_not_granted");
-    assert_eq!(agent.env["GH_HOST"], "github.example.test");
+fn another_github_may_be_declared_by_its_apis_address() {
+    for host in ["github.example.test", "acme.ghe.com"] {
+        let Some(github) = GitHub::at(host) else {
+            return;
+        };
+        let (repo, _broker, agent) = github.scene("");
+        assert_eq!(Some(agent.push_work()), repo.tip(BRANCH));
+        agent.curl(&github.api(&repo)).is(200).says("All about");
+        agent
+            .curl(&github.api(&github.repo()))
+            .refused("repo_not_granted");
+        assert_eq!(agent.env["GH_HOST"], host);
+    }
 }

@@ -89,6 +89,21 @@ impl Description {
     }
 }
 
+impl Operation<'_> {
+    /// The description's first example of a request's body, as JSON.
+    pub fn example(&self) -> Option<String> {
+        let examples = &self.definition["requestBody"]["content"]["application/json"]["examples"];
+        Some(
+            examples
+                .as_object()?
+                .values()
+                .next()?
+                .get("value")?
+                .to_string(),
+        )
+    }
+}
+
 fn parameters(template: &str, path: &str) -> Option<Vec<String>> {
     let (mut names, mut found) = (path.split('/'), Vec::new());
     let parts: Vec<_> = template.split('/').collect();

@@ -41,13 +41,13 @@ impl GitHub {
         Self::at("github.example.test")
     }
 
-    fn at(host: &'static str) -> Option<Self> {
+    pub fn at(host: &'static str) -> Option<Self> {
         let description = Description::load(&published(
             "@octokit/openapi/generated/api.github.com.json",
         )?);
         let schema = published("@octokit/graphql-schema/schema.graphql")?;
         let api = match host {
-            DOT_COM => "https://api.github.com".to_owned(),
+            _ if host == DOT_COM || host.ends_with(".ghe.com") => format!("https://api.{host}"),
             _ => format!("https://{host}/api/v3"),
         };
         let state = Arc::new(Mutex::new(State::new(
