@@ -5,19 +5,24 @@ mod load;
 mod origin;
 mod peers;
 mod process;
+mod pushes;
 mod report;
 mod workloads;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use clap::{Parser, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 
 use origin::Origin;
 use peers::Peer;
 use process::Cores;
 use workloads::{Effort, Workload};
+
+/// As in the binary, since the inspection is measured in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// No single measurement may take longer, whatever a proxy does.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -26,17 +31,28 @@ const PATIENCE: Duration = Duration::from_secs(120);
 #[derive(Parser)]
 #[command(bin_name = "loadtest/run")]
 struct Options {
+    #[command(subcommand)]
+    suite: Option<Suite>,
     /// The workloads to run [default: all]
     workloads: Vec<Workload>,
     /// The proxies to run, separated by commas; ratios are to the first [default: all]
     #[arg(long, value_delimiter = ',')]
     peers: Vec<Peer>,
     /// One short round: proves the set-up, but its figures are rough
-    #[arg(long)]
+    #[arg(long, global = true)]
     quick: bool,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
-    #[arg(long, hide = true)]
+    #[arg(long, global = true, hide = true)]
     bench: bool,
+}
+
+#[derive(Subcommand)]
+enum Suite {
+    /// Measure the checks on pushes instead
+    Pushes {
+        /// The workloads to run [default: all]
+        workloads: Vec<pushes::Workload>,
+    },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -56,6 +72,21 @@ async fn main() -> Result<()> {
 }
 
 async fn run(options: &Options) -> Result<()> {
+    let Some(Suite::Pushes { workloads }) = &options.suite else {
+        return compare_peers(options).await;
+    };
+    let effort = if options.quick {
+        pushes::Effort::QUICK
+    } else {
+        pushes::Effort::FULL
+    };
+    for workload in or_all(workloads) {
+        workload.run(effort).await?;
+    }
+    Ok(())
+}
+
+async fn compare_peers(options: &Options) -> Result<()> {
     let effort = if options.quick {
         Effort::QUICK
     } else {

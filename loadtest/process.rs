@@ -72,10 +72,13 @@ impl Home {
     }
 
     /// A command that runs here, in a bare environment, and ends even if the driver is killed.
-    pub fn command(&self, core: usize, program: &str) -> Command {
-        let mut command = Command::new("taskset");
-        command.args(["--cpu-list", &core.to_string()]);
-        command.args(["setpriv", "--pdeathsig=TERM", program]);
+    pub fn command(&self, core: impl Into<Option<usize>>, program: &str) -> Command {
+        let mut command = Command::new("setpriv");
+        command.arg("--pdeathsig=TERM");
+        if let Some(core) = core.into() {
+            command.args(["taskset", "--cpu-list", &core.to_string()]);
+        }
+        command.arg(program);
         command.current_dir(self.path()).stdin(Stdio::null());
         command.env_clear();
         command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
@@ -138,11 +141,14 @@ impl Process {
     pub fn resident_kib(&self) -> Result<f64> {
         let mut kib = 0.0;
         for pid in self.family()? {
-            let memory = fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
-            let mut words = memory.split_whitespace().skip_while(|word| *word != "Rss:");
-            kib += words.nth(1).context("no Rss line")?.parse::<f64>()?;
+            kib += kib_in(&format!("/proc/{pid}/smaps_rollup"), "Rss:")?;
         }
         Ok(kib)
+    }
+
+    /// The most that its own resident memory has been.
+    pub fn peak_resident_kib(&self) -> Result<f64> {
+        kib_in(&format!("/proc/{}/status", self.child.id()), "VmHWM:")
     }
 
     fn family(&self) -> Result<Vec<u32>> {
@@ -180,6 +186,15 @@ impl Drop for Process {
             }
         }
     }
+}
+
+fn kib_in(file: &str, label: &str) -> Result<f64> {
+    let text = fs::read_to_string(file)?;
+    let mut words = text.split_whitespace().skip_while(|word| *word != label);
+    Ok(words
+        .nth(1)
+        .with_context(|| format!("no {label} in {file}"))?
+        .parse()?)
 }
 
 /// Runs a short command to its end and gives what it printed.

@@ -24,9 +24,7 @@ pub struct Traffic {
 
 /// `samples` holds the rounds of each of `peers`.
 pub fn print(workload: Workload, peers: &[Peer], samples: &[Vec<Sample>]) {
-    let value = workload.to_possible_value().unwrap_or_default();
-    let title = value.get_help().cloned().unwrap_or_default();
-    println!("\n{}: {title}\n", value.get_name());
+    heading(&workload);
     let unit = workload.unit();
     row([
         "proxy",
@@ -58,6 +56,12 @@ pub fn print(workload: Workload, peers: &[Peer], samples: &[Vec<Sample>]) {
     }
 }
 
+pub fn heading(workload: &impl ValueEnum) {
+    let value = workload.to_possible_value().unwrap_or_default();
+    let title = value.get_help().cloned().unwrap_or_default();
+    println!("\n{}: {title}\n", value.get_name());
+}
+
 /// By the nearest-rank method.
 pub fn percentile(values: impl Iterator<Item = f64>, rank: usize) -> Option<f64> {
     let mut values: Vec<_> = values.collect();
@@ -66,7 +70,7 @@ pub fn percentile(values: impl Iterator<Item = f64>, rank: usize) -> Option<f64>
     values.get(position.saturating_sub(1)).copied()
 }
 
-fn figure(value: Option<f64>, decimals: usize) -> String {
+pub fn figure(value: Option<f64>, decimals: usize) -> String {
     value.map_or_else(String::new, |value| format!("{value:.decimals$}"))
 }
 

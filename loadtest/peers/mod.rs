@@ -1,6 +1,6 @@
 //! The proxies under test. A new one is a file here, a variant, and its arm in `start`.
 
-mod effectgate;
+pub mod effectgate;
 mod squid;
 
 use std::sync::Arc;
