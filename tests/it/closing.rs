@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const RULES: &str = "[repo.pull_request]\ninto = 'main'\ncloses = [1]\n[repo.comment]";
+const RULES: &str =
+    "[repo.pull_request]\ninto = 'main'\ncloses = [1]\n[repo.comment]\n[repo.issue]\n[repo.review]";
 
 /// Issues 1 and 2 are open, and the grant names the first.
 fn scene() -> Option<(Gitea, Pusher)> {
@@ -84,8 +85,27 @@ fn a_pull_request_and_its_comments_close_only_what_the_grant_names() {
         &json!({"body": "Close to #2"}),
     )
     .is(201);
-    let pending = [1, 2].map(|issue| pending_actions(&gitea, &task.repo, issue));
-    assert_eq!(pending, [1, 0]);
+    refused("PATCH /pulls/3", json!({"title": "Fix #2"}));
+    refused("PATCH /issues/3", json!({"body": "Fixes #2"}));
+    let remark = json!({"path": "src/a", "new_position": 1, "body": "Fixes #2"});
+    refused(
+        "POST /pulls/3/reviews",
+        json!({"event": "COMMENT", "body": "Text", "comments": [remark]}),
+    );
+
+    // An issue closes nothing, and the task may close its own.
+    let inert = json!({"title": "Fix #2", "body": "Fixes #2"});
+    send(&gitea, &task, "POST /issues", &inert).is(201);
+    send(
+        &gitea,
+        &task,
+        "POST /issues/4/comments",
+        &json!({"body": "Fixes #2"}),
+    )
+    .is(201);
+    send(&gitea, &task, "PATCH /pulls/3", &json!({"title": "Fix #4"})).is(201);
+    let pending = [1, 2, 4].map(|issue| pending_actions(&gitea, &task.repo, issue));
+    assert_eq!(pending, [1, 0, 1]);
 }
 
 #[test]

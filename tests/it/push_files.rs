@@ -188,24 +188,44 @@ fn a_secret_that_the_base_holds_blocks_no_edit() {
 
 #[test]
 fn no_secret_is_published_in_text() {
-    let Some(work) = Work::on(Gitea::find()) else {
-        return;
+    let Some(gitea) = Gitea::find() else { return };
+    let task = Pusher::on(
+        &gitea,
+        "[repo.pull_request]\n[repo.issue]\n[repo.comment]\non = [1]",
+    );
+    task.lands("put src/a; save");
+    gitea.open_issue(&task.repo);
+    let publish = |text: &str| {
+        [
+            (
+                "pulls",
+                json!({"title": text, "head": BRANCH, "base": "main"}),
+            ),
+            ("issues", json!({"title": text})),
+            ("issues", json!({"title": "Title", "body": text})),
+            ("issues/1/comments", json!({"body": text})),
+            (
+                "pulls",
+                json!({"title": "Title", "body": text, "head": BRANCH, "base": "main"}),
+            ),
+        ]
+        .map(|(path, body)| format!("{JSON} -d '{body}' {}/{path}", gitea.api(&task.repo)))
     };
-    let pull = |title: &str, body: &str| {
-        let pull = json!({"title": title, "body": body, "head": BRANCH, "base": "main"});
-        work.post("/pulls", &pull.to_string())
-    };
-    for (secret, rule) in secrets(&work.agent) {
-        for reply in [
-            pull(&secret, "Text"),
-            pull("Title", &secret),
-            work.comment(1, &secret),
-        ] {
-            let said = reply.refused("secret_detected").says(rule).text();
+    for (secret, rule) in secrets(&task.agent) {
+        for request in publish(&secret) {
+            let said = task
+                .agent
+                .curl(&request)
+                .refused("secret_detected")
+                .says(rule)
+                .text();
             assert!(!said.contains(&secret[secret.len() / 2..][..16]));
         }
     }
-    assert_eq!((work.pulls().len(), work.comments().len()), (0, 0));
-    pull("Title", "Text").is(201);
-    work.comment(1, "Text").is(201);
+    let items = gitea.get(&task.repo, "/issues?state=all");
+    assert_eq!(items.as_array().unwrap().len(), 1);
+    assert!(gitea.comments(&task.repo).is_empty());
+    for request in &publish("Text")[1..] {
+        task.agent.curl(request).is(201);
+    }
 }
