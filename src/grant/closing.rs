@@ -2,9 +2,12 @@
 
 use super::{Facts, Grant, RepoRule, rules::listed};
 use crate::effect::{
-    Act, Refusal, ServiceKind,
+    Act, Code, Refusal, ServiceKind,
     closing::{self, Closing},
 };
+
+/// The search runs within the decision, which must be quick.
+const MOST_TEXT_BYTES: usize = 1 << 20;
 
 /// The issues that a text in one repository may close or reopen.
 pub struct Closable<'a> {
@@ -26,7 +29,14 @@ impl Closable<'_> {
         if !self.forge_acts_on(act) || !self.facts.secrets.is_empty() {
             return Ok(());
         }
-        for (field, text) in act.texts() {
+        let texts = act.texts();
+        if texts.iter().map(|(_, text)| text.len()).sum::<usize>() > MOST_TEXT_BYTES {
+            let message = format!(
+                "The text has over {MOST_TEXT_BYTES} bytes, too many to check for closing keywords."
+            );
+            return Err(Refusal::new(Code::TooLarge, message).next("Shorten it."));
+        }
+        for (field, text) in texts {
             let found = closing::find(&self.repo.service, &self.repo.name, text.as_bytes());
             if let Some(Objection { reason, next }) = self.objection(&found) {
                 let message = format!("The {field} {reason}.");

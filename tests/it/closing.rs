@@ -19,7 +19,7 @@ fn send(gitea: &Gitea, task: &Pusher, request: &str, body: &Value) -> Reply {
     let (method, path) = request.split_once(' ').unwrap();
     task.agent.write("body", body.to_string());
     task.agent.curl(&format!(
-        "-X {method} {JSON} -d @body {}{path}",
+        "-X {method} {JSON} -H Expect: -d @body {}{path}",
         gitea.api(&task.repo)
     ))
 }
@@ -92,6 +92,12 @@ fn a_pull_request_and_its_comments_close_only_what_the_grant_names() {
         "POST /pulls/3/reviews",
         json!({"event": "COMMENT", "body": "Text", "comments": [remark]}),
     );
+
+    for (bytes, code) in [((1 << 20) + 1, Some("too_large")), (1 << 20, None)] {
+        let body = json!({"body": "x".repeat(bytes)});
+        let reply = send(&gitea, &task, "POST /issues/3/comments", &body);
+        assert_eq!(reply.code(), code);
+    }
 
     // An issue closes nothing, and the task may close its own.
     let inert = json!({"title": "Fix #2", "body": "Fixes #2"});
