@@ -26,7 +26,7 @@ pub use broker::{Broker, Site};
 pub(crate) use forge::on_each_forge;
 pub use forge::{BRANCH, Forge, GitServer, Repo};
 pub use gitea::{Gitea, token as gitea_token};
-pub use github::{GitHub, Kind, LOG, STORE, TEMPORARY};
+pub use github::{GitHub, Kind, LOG, QUIET, STORE, TEMPORARY, github_schema};
 pub use gitlab::GitLab;
 pub use local::server::{Answer, answer, header};
 pub use local::tls::Authority;

@@ -4,6 +4,7 @@
 mod gitea;
 mod github;
 mod gitlab;
+mod graphql;
 
 use crate::support::*;
 

@@ -22,9 +22,6 @@ pub const ONLY_IF_GRANTED: &str = "effectgateFound: __typename \
 
 /// A whole answer, as the client may see it.
 pub fn filtered(body: &[u8], granted: &Granted) -> Result<Bytes, Refusal> {
-    if memchr::memmem::find(body, OURS.as_bytes()).is_none() {
-        return Ok(Bytes::copy_from_slice(body));
-    }
     let mut answer: Value = serde_json::from_slice(body).map_err(|_| {
         let message = "The answer to a GraphQL request was not JSON, so it could not be checked.";
         Refusal::new(Code::UpstreamFailed, message)

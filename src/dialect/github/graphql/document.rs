@@ -22,9 +22,9 @@ use crate::{
 const MOST_TOKENS: usize = 100_000;
 const DEEPEST: usize = 48;
 /// How much larger than its request an operation may get, as fragments and variables are filled in.
-const MOST_GROWTH: usize = 1 << 20;
-/// What a selection or a value counts for, besides its text.
-const OVERHEAD: usize = 16;
+const MOST_GROWTH: usize = 4 << 20;
+/// About what a selection or a value takes in memory, besides its text.
+const OVERHEAD: usize = 64;
 
 pub fn parse(body: &[u8]) -> Result<(OperationType, Operation), Refusal> {
     let Value::Object(mut request) = json::parse(body)? else {
@@ -135,7 +135,7 @@ impl<'d> Spreader<'d> {
                 value = self.value(default, &mut Vec::new())?;
             }
             let value = given.clone().unwrap_or(value);
-            let size = value.to_string().len();
+            let size = weight(&value);
             if values.insert(name, (value, size)).is_some() {
                 return Err(twice("variable", name));
             }
@@ -308,6 +308,18 @@ fn merged(roots: Vec<&Field>) -> Result<Vec<Field>, Refusal> {
         return Err(Refusal::ambiguous("The operation selects nothing."));
     }
     Ok(by_key.into_values().collect())
+}
+
+fn weight(value: &Value) -> usize {
+    let inner = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(weight).sum(),
+        Value::Object(entries) => {
+            (entries.iter().map(|(key, value)| key.len() + weight(value))).sum()
+        }
+        _ => 0,
+    };
+    OVERHEAD + inner
 }
 
 fn unreserved(name: &str) -> Result<&str, Refusal> {

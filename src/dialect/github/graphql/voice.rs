@@ -62,6 +62,9 @@ impl Voice for Mutation {
     }
 
     fn present(&self, answer: Answer, _: bool) -> Answer {
+        if !answer.status.is_success() {
+            return answer;
+        }
         match answer::filtered(&answer.body, &self.granted) {
             Ok(body) => Answer { body, ..answer },
             Err(refusal) => {

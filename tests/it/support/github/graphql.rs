@@ -1,6 +1,5 @@
 //! The stand-in's GraphQL API: requests are validated and executed against the published schema.
 
-use std::path::Path;
 use std::sync::OnceLock;
 
 use apollo_compiler::resolvers::{Execution, FieldError, ObjectValue, ResolveInfo, ResolvedValue};
@@ -12,13 +11,18 @@ use serde_json::{Value, json};
 
 use super::state::{State, WHEN, text};
 use super::{mutations, nodes};
+use crate::support::published;
 
-pub fn execute(state: &Mutex<State>, schema: &Path, request: &[u8]) -> Value {
+pub fn github_schema() -> Option<&'static Valid<Schema>> {
     static SCHEMA: OnceLock<Valid<Schema>> = OnceLock::new();
-    let schema = SCHEMA.get_or_init(|| {
-        let parsed = Schema::parse(std::fs::read_to_string(schema).unwrap(), schema);
+    let path = &published("@octokit/graphql-schema/schema.graphql")?;
+    Some(SCHEMA.get_or_init(|| {
+        let parsed = Schema::parse(std::fs::read_to_string(path).unwrap(), path);
         Valid::assume_valid(parsed.unwrap_or_else(|errors| errors.partial))
-    });
+    }))
+}
+
+pub fn execute(state: &Mutex<State>, schema: &Valid<Schema>, request: &[u8]) -> Value {
     let request: Value = serde_json::from_slice(request).unwrap();
     run(state, schema, &request).unwrap_or_else(|message| {
         state.lock().misfits.push(format!("{message} in {request}"));

@@ -1,8 +1,8 @@
 //! The stand-in's hosts: who may ask, git, LFS and the downloads.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use apollo_compiler::{Schema, validation::Valid};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::Request;
@@ -20,7 +20,7 @@ pub const STORE: &str = "store.example.test";
 pub fn handler(
     state: Arc<Mutex<State>>,
     description: &'static Description,
-    schema: PathBuf,
+    schema: &'static Valid<Schema>,
 ) -> impl Handler {
     let git = git::backend(state.lock().disk.path(""), CANARY.clone());
     move |mut request: Request<Bytes>| {
@@ -48,7 +48,7 @@ pub fn handler(
             (state.api.clone(), state.web.clone())
         };
         if url == format!("{}/graphql", api.trim_end_matches("/v3")) && is_known {
-            return json(200, &graphql::execute(&state, &schema, request.body()));
+            return json(200, &graphql::execute(&state, schema, request.body()));
         }
         let mut state = state.lock();
         if let Some(path) = url.strip_prefix(&api) {

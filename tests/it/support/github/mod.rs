@@ -1,6 +1,8 @@
 //! A stand-in for GitHub: git, REST, GraphQL and downloads, for several repositories under one
 //! broad token. It is held to GitHub's published descriptions of both APIs.
 
+mod client;
+mod commits;
 mod description;
 mod graphql;
 mod hosts;
@@ -14,7 +16,9 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
+pub use client::QUIET;
 pub use description::Description;
+pub use graphql::github_schema;
 pub use hosts::STORE;
 pub use state::{Kind, LOG, State, TEMPORARY};
 
@@ -45,7 +49,7 @@ impl GitHub {
         let description = Description::load(&published(
             "@octokit/openapi/generated/api.github.com.json",
         )?);
-        let schema = published("@octokit/graphql-schema/schema.graphql")?;
+        let schema = github_schema()?;
         let api = match host {
             _ if host == DOT_COM || host.ends_with(".ghe.com") => format!("https://api.{host}"),
             _ => format!("https://{host}/api/v3"),

@@ -7,7 +7,11 @@ use super::state::{ROBOT, State, list, merge, text};
 
 /// The mutation's payload, or `None` if it is not known or its input names nothing.
 pub fn apply(state: &mut State, mutation: &str, input: &Value) -> Option<Value> {
+    if mutation == "createCommitOnBranch" {
+        return super::commits::create(state, input);
+    }
     let subjects = [
+        "checkSuiteId",
         "repositoryId",
         "pullRequestReviewThreadId",
         "pullRequestId",
@@ -29,6 +33,7 @@ pub fn apply(state: &mut State, mutation: &str, input: &Value) -> Option<Value> 
     let made = match mutation {
         "resolveReviewThread"
         | "unresolveReviewThread"
+        | "rerequestCheckSuite"
         | "updateIssueComment"
         | "updatePullRequestReviewComment" => {
             state.write(operation, &repo, &[&own_id], &body, ROBOT)?.1
@@ -91,6 +96,7 @@ fn as_rest(state: &State, mutation: &str, input: &Value) -> Option<(&'static str
         "markPullRequestReadyForReview" => ("pulls/update", json!({"draft": false})),
         "convertPullRequestToDraft" => ("pulls/update", json!({"draft": true})),
         "mergePullRequest" => ("pulls/merge", json!({})),
+        "rerequestCheckSuite" => ("actions/re-run-workflow", json!({})),
         "createIssue" => ("issues/create", json!({})),
         "addComment" => ("issues/create-comment", json!({})),
         "updateIssueComment" => ("issues/update-comment", json!({})),

@@ -25,9 +25,11 @@ pub fn field(
         ("Query", "user") => id("", Kind::User, &given("login")),
         ("Query", "viewer") => id("", Kind::User, ROBOT),
         ("Query", "node") => view(state, &given("id")),
-        ("Query", "nodes") => list(&arguments["ids"])
-            .map(|id| view(state, &text(id)))
-            .collect(),
+        ("Query", "nodes") => Some(
+            list(&arguments["ids"])
+                .map(|id| view(state, &text(id)))
+                .collect(),
+        ),
         ("Query", "search") => Some(ids(&search(state, &given("query")))),
         ("Repository", "issue" | "pullRequest" | "issueOrPullRequest") => {
             id(&repo, Kind::Item, &given("number"))
@@ -52,14 +54,17 @@ pub fn field(
     }
 }
 
-/// `N_` is followed by an object's id, `T_` by that of a thread's first comment, and `B_` by a
-/// repository and a branch.
+/// `N_` is followed by an object's id, `T_` by that of a thread's first comment, `S_` by that of a
+/// check suite's run, `B_` by a repository and a branch, and `C_` by a repository and a commit.
 pub fn view(state: &State, id: &str) -> Option<Value> {
     let (form, key) = id.split_once('_')?;
+    if let ("C", Some((repo, oid))) = (form, key.split_once(':')) {
+        return super::commits::view(state, repo, oid);
+    }
     if let ("B", Some((repo, name))) = (form, key.split_once(':')) {
         return Some(json!({
             "__typename": "Ref", "id": id, "name": name, "prefix": "refs/heads/",
-            "target": {"__typename": "Commit", "oid": state.tip(repo, name)?},
+            "target": format!("C_{repo}:{}", state.tip(repo, name)?),
             "repository": state.repository(repo)?["node_id"],
         }));
     }
@@ -93,6 +98,10 @@ pub fn view(state: &State, id: &str) -> Option<Value> {
             json!({"__typename": "PullRequestReviewThread", "isResolved": rest["resolved"], "comments": comments})
         }
         Kind::ReviewComment => json!({"__typename": "PullRequestReviewComment"}),
+        Kind::Run if form == "S" => {
+            let from = text(&rest["head_repository"]["full_name"]);
+            json!({"__typename": "CheckSuite", "branch": format!("B_{from}:{}", text(&rest["head_branch"]))})
+        }
         Kind::Run => json!({"__typename": "WorkflowRun"}),
     };
     Some(merge(&mut common, &own))
@@ -121,6 +130,7 @@ fn issue_or_pull_request(state: &State, repo: &str, item: &Value) -> Value {
     let mut issue = json!({
         "__typename": "Issue", "number": item["number"], "title": item["title"], "state": status(item),
         "closed": item["state"] == "closed", "comments": ids(&said(Kind::Comment)),
+        "subIssues": item["sub_issues"],
         "labels": ids(state.all(repo, Kind::Label).filter(|label| has("labels", "name", label))),
     });
     if item["head"].is_null() {

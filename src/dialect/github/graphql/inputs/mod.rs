@@ -170,7 +170,8 @@ impl<'a> Input<'a> {
 
     async fn update(&mut self, pull: &Located, number: u64) -> Result<Act, Refusal> {
         let state = self.choice("state", &["OPEN", "CLOSED"])?;
-        self.flag("maintainerCanModify")?;
+        // It means something only for a fork's pull request, which is never the task's own.
+        self.fields.flag("maintainercanmodify")?;
         let mut edit = PullRequestEdit {
             base: self.branch("baseRefName", &pull.repo)?,
             closed: state.map(|state| state == "CLOSED"),
