@@ -225,6 +225,10 @@ fn join(
                     ..earlier.clone()
                 };
                 records.put(&told.id, &told)?;
+                if told.tracks_delivery() {
+                    // A crash may cut this answer off too.
+                    records.put(&told.id, &Open(told.id.clone()))?;
+                }
             }
             let answer = records.get(&earlier.id)?;
             Admission::Replay(earlier.into(), answer)
