@@ -57,6 +57,10 @@ impl StateDir {
             fs::metadata(&self.0)?.mode() & 0o002 == 0,
             "anyone can write to {shown}; give state_dir a folder of its own"
         );
+        if !path.try_exists()? {
+            self.create_ledger(&path)
+                .with_context(|| format!("{} can't be made", path.display()))?;
+        }
         let file = open_private(&path, OpenOptions::new().read(true).write(true))?;
         let store = RedbStore::in_file(file).map_err(|error| match error {
             redb::Error::DatabaseAlreadyOpen => {
@@ -139,6 +143,17 @@ impl StateDir {
         let damaged =
             |_| anyhow!("{shown} is damaged; remove it to make a new one, which {cost_of_loss}");
         secret.try_into().map_err(damaged)
+    }
+
+    /// Under another name at first, since redb never opens a file that it was stopped in making.
+    fn create_ledger(&self, path: &Path) -> anyhow::Result<()> {
+        let file = tempfile::NamedTempFile::new_in(&self.0)?;
+        drop(RedbStore::in_file(file.reopen()?)?);
+        match file.persist_noclobber(path) {
+            // If another broker got there first, the file's lock decides between the two.
+            Err(failed) if !path.try_exists()? => Err(failed.error.into()),
+            _ => Ok(()),
+        }
     }
 
     /// All or nothing, so that a crash leaves no half-written key.
