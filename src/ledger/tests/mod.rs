@@ -1,0 +1,7 @@
+mod budgets;
+mod crashes;
+mod disk;
+mod model;
+mod retention;
+mod retries;
+mod support;
