@@ -1,6 +1,7 @@
 mod budgets;
 mod crashes;
 mod disk;
+mod format;
 mod model;
 mod retention;
 mod retries;
