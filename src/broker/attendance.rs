@@ -32,7 +32,7 @@ impl Attendance {
         self.0.lock().left
     }
 
-    /// Nothing was admitted after all. False if the client has left meanwhile.
+    /// There is no success to tell the client of after all. False if the client has left meanwhile.
     pub fn release(&self) -> bool {
         let mut state = self.0.lock();
         state.effect = None;

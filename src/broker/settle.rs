@@ -57,6 +57,10 @@ impl Exchange<'_> {
         {
             tracing::error!(effect = %id, %error, "a write's outcome could not be recorded");
         }
+        if state != State::Committed {
+            // This answer must not count as news of a success that a look-up finds meanwhile.
+            self.attendance.release();
+        }
         if state != State::Committed && outgoing.access.endpoint.service.is_forge() {
             self.broker.new_unknown.notify_one();
         }

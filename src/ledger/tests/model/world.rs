@@ -245,8 +245,10 @@ impl World {
 
     fn answer(&mut self, system: &System, at: usize) {
         let request = self.requests.remove(at);
-        self.done[request.worker.unwrap()] = request.stage == Stage::Answering { success: true };
-        self.call(system, Call::NoteDelivery(request.write.effect, true));
+        if request.stage == (Stage::Answering { success: true }) {
+            self.done[request.worker.unwrap()] = true;
+            self.call(system, Call::NoteDelivery(request.write.effect, true));
+        }
     }
 
     fn call(&mut self, system: &System, call: Call) -> Option<Verdict> {
