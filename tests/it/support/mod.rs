@@ -8,12 +8,12 @@ mod gitea;
 mod github;
 mod gitlab;
 #[path = "../../../examples/tour/local/mod.rs"]
-mod local;
+pub mod local;
 mod mock;
 mod pusher;
 mod reply;
 mod shell;
-mod wire;
+pub mod wire;
 mod work;
 
 use std::io::Write;

@@ -17,7 +17,7 @@ pub struct Wire<S = TcpStream>(BufReader<S>);
 pub type Tunnel = Wire<StreamOwned<ClientConnection, TcpStream>>;
 
 impl Wire {
-    pub(super) fn connect(address: &str) -> Self {
+    pub fn connect(address: &str) -> Self {
         let socket = TcpStream::connect(address).unwrap();
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();

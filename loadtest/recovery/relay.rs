@@ -1,0 +1,95 @@
+//! Stands before Gitea, and breaks the first attempt at each operation.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use bstr::ByteSlice;
+use bytes::Bytes;
+use http::Request;
+
+use crate::client::{Address, is_end_to_end};
+use crate::plan::{Fault, Plan};
+use crate::progress::{Progress, Steps};
+use crate::support::local::server::Server;
+use crate::support::{Answer, Authority, Shell, answer, header};
+
+pub struct Relay {
+    pub address: Address,
+    _server: Server,
+    _files: Shell,
+}
+
+struct Breaker {
+    gitea: Address,
+    fault: Fault,
+    names: Vec<String>,
+    progress: Arc<Progress>,
+}
+
+impl Relay {
+    pub fn start(gitea: &Address, plan: &Plan, progress: Arc<Progress>) -> Self {
+        let breaker = Breaker {
+            gitea: gitea.clone(),
+            fault: plan.fault,
+            names: plan.operations.iter().map(|it| it.name.clone()).collect(),
+            progress,
+        };
+        let (authority, files) = (Authority::new().unwrap(), Shell::new());
+        let ca = files.path("ca.pem");
+        files.write("ca.pem", authority.pem());
+        let tls = authority.certify(Address::HOST).unwrap();
+        let server = Server::start(Some(tls), move |request| breaker.handle(request)).unwrap();
+        Self {
+            address: Address::new(server.address.to_string(), ca),
+            _server: server,
+            _files: files,
+        }
+    }
+}
+
+impl Breaker {
+    fn handle(&self, request: Request<Bytes>) -> Answer {
+        let Some(steps) = self.victim(&request) else {
+            return self.forward(&request);
+        };
+        match self.fault {
+            Fault::LoseAnswer | Fault::BadGateway | Fault::KillBeforeSettling => {
+                self.forward(&request)?;
+            }
+            Fault::CommitLate | Fault::KillAtForge => *steps.straggler.lock() = Some(request),
+            _ => {}
+        }
+        steps.struck.mark();
+        if self.fault.kills() {
+            self.progress.killed.wait();
+        }
+        match self.fault {
+            Fault::BadGateway => answer(502, &[], "Bad Gateway\n"),
+            _ => bail!("dropping the connection"),
+        }
+    }
+
+    /// The operation whose fault falls on this request, if any.
+    fn victim(&self, request: &Request<Bytes>) -> Option<&Steps> {
+        let path = request.uri().path();
+        let text = match self.fault {
+            Fault::KillBeforeDelivery => return None,
+            // git can't be stopped in mid-request, so a push is held at its ref discovery.
+            Fault::KillBeforeAdmission if path.ends_with("/info/refs") => {
+                header(request, "user-agent").as_bytes()
+            }
+            Fault::KillBeforeAdmission => return None,
+            _ if path.ends_with("/git-upload-pack") => return None,
+            _ => request.body(),
+        };
+        let index = self.names.iter().position(|name| text.contains_str(name))?;
+        let steps = &self.progress.operations[index];
+        steps.picked.mark().then_some(steps)
+    }
+
+    fn forward(&self, request: &Request<Bytes>) -> Answer {
+        let reply = self.gitea.send(request).context("Gitea hung up")?;
+        let headers = reply.headers().filter(|(name, _)| is_end_to_end(name));
+        answer(reply.status, &Vec::from_iter(headers), reply.body.clone())
+    }
+}
