@@ -69,7 +69,9 @@ impl AskedRange {
             *response.status_mut() = StatusCode::RANGE_NOT_SATISFIABLE;
         }
         let headers = response.headers_mut();
-        headers.extend(HeaderValue::try_from(range).map(|range| (header::CONTENT_RANGE, range)));
+        if let Ok(range) = HeaderValue::try_from(range) {
+            headers.insert(header::CONTENT_RANGE, range);
+        }
         headers.insert(header::CONTENT_LENGTH, length.into());
         // These describe the wider range.
         headers.remove("content-md5");
