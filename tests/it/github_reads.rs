@@ -39,7 +39,7 @@ impl Scene {
         self.agent.curl(&format!("'https://api.github.com{path}'"))
     }
 
-    /// Asks for each chosen operation on `repo`, as its example does. Gives those not refused.
+    /// Asks for each chosen operation on `repo`, as its example does. Gives those that arrived.
     fn sweep(&self, repo: &Repo, chosen: impl Fn(&str, &str) -> bool) -> Vec<&'static str> {
         let mut tunnel = self.agent.tunnel("api.github.com");
         let operations = self.github.description.operations();
@@ -61,8 +61,8 @@ impl Scene {
             let length = format!("Content-Length: {}", body.len());
             tunnel.send_head(&line, &["Host: api.github.com", &length]);
             tunnel.send(body);
-            let reply = tunnel.reply().unwrap();
-            reply.status != 403 || reply.code().is_none()
+            tunnel.reply().unwrap();
+            self.github.mock.lines().last() == Some(&line)
         });
         passes.map(|operation| operation.template).collect()
     }
@@ -142,7 +142,6 @@ fn everyday_reads_pass_and_those_that_show_secrets_do_not() {
             "{path}"
         );
     }
-    assert!(scene.github.mock.seen().len() >= passed.len());
 }
 
 #[test]
