@@ -200,7 +200,10 @@ fn a_commit_whose_answer_or_request_is_lost_is_made_once() {
     let Some(scene) = Scene::new("") else { return };
     scene.github.mock.fail(Fault::LoseAnswer);
     scene.lands(scene.input(&["a"], "a"));
-    scene.github.mock.fail(Fault::LoseRequest);
+    // The broker sends it a second time by itself.
+    for _ in 0..2 {
+        scene.github.mock.fail(Fault::LoseRequest);
+    }
     let second = scene.input(&["b"], "b");
     scene
         .agent
