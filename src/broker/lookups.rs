@@ -75,14 +75,21 @@ impl Lookup for Access {
             let Some((first, others)) = alternatives.split_first() else {
                 return self.answer(&question).await;
             };
-            let answer = first.answer(&question).await?;
-            for other in others.iter().take_while(|_| !question.is_found(&answer)) {
-                let answer = other.answer(&question).await?;
-                if question.is_found(&answer) {
-                    return Ok(answer);
+            let mut answer = first.answer(&question).await;
+            for other in others {
+                if answer
+                    .as_ref()
+                    .is_ok_and(|answer| question.is_found(answer))
+                {
+                    break;
+                }
+                match other.answer(&question).await {
+                    Ok(missing) if !question.is_found(&missing) => {}
+                    // After a failure, nothing shows that it is missing.
+                    found_or_failed => answer = found_or_failed,
                 }
             }
-            Ok(answer)
+            answer
         })
     }
 }

@@ -23,8 +23,8 @@ impl Command {
         let file = self.file.read()?;
         let name = file.name.clone();
         if is_settings(&file.source.text) {
-            let count = Settings::load(Some(&self.file.file))?.services.len();
-            writeln!(out, "{name}: valid settings; services declared: {count}")?;
+            let services = Settings::load(Some(&self.file.file))?.service_names();
+            writeln!(out, "{name}: valid settings; services: {services}")?;
             return Ok(());
         }
         // A running broker knows the services in force; without one, the settings stand for them.

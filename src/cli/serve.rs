@@ -150,12 +150,7 @@ fn greet(settings: &Settings, config: Option<&Path>, address: SocketAddr) {
     let config = config
         .map(|path| format!(" --config {}", shell_word(&path.to_string_lossy())))
         .unwrap_or_default();
-    let names: Vec<_> = settings
-        .services
-        .iter()
-        .map(|settings| &*settings.service.name)
-        .collect();
-    let services = names.join(", ");
+    let services = settings.service_names();
     eprintln!(
         r#"effectgate is listening on {address}
   state:    {state}

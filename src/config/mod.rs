@@ -76,6 +76,11 @@ impl Settings {
             .collect()
     }
 
+    pub fn service_names(&self) -> String {
+        let names = self.services.iter().map(|settings| &*settings.service.name);
+        names.collect::<Vec<_>>().join(", ")
+    }
+
     fn parse(text: &str, folder: &Path) -> Result<Self, Mistake> {
         let mut file: SettingsFile =
             toml::from_str(text).map_err(|error| service::hide_secrets(error, text))?;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Ledger, Result};
 use crate::effect::RepoName;
 
-/// A token that exists, or may: it is recorded before it is asked for.
+/// A token that may still work. One that is revoked by name is recorded before it is asked for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MintRecord {
     /// Unique, and the token's name at an issuer that lets us name it.
@@ -17,7 +17,7 @@ pub struct MintRecord {
     pub asked_at: Timestamp,
     /// `None` if it never expires, or the issuer has yet to say.
     pub expires_at: Option<Timestamp>,
-    /// The token, for an issuer that revokes only when shown it.
+    /// The token, unless it is revoked by name.
     pub token: Option<Sealed>,
 }
 

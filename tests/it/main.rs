@@ -27,6 +27,7 @@ mod graphql_table;
 mod hosts;
 mod http_retries;
 mod http_rules;
+mod issuers;
 mod lfs;
 mod limits;
 mod push;

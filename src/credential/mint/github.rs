@@ -110,7 +110,8 @@ fn permissions(rights: Rights, installed: &Value) -> Map<String, Value> {
     // A number does not say whether it is an issue or a pull request.
     let on_either = rights.on_others;
     let wanted = [
-        ("contents", level(rights.push)),
+        // `resolveReviewThread` is forbidden to an App without it.
+        ("contents", level(rights.push || rights.resolve_threads)),
         ("workflows", rights.workflows.then_some("write")),
         ("pull_requests", level(rights.pull_requests || on_either)),
         ("issues", level(rights.open_issues || on_either)),

@@ -140,7 +140,9 @@ impl Mint {
         let orphans = vault.adopt(&label).into_iter().map(|record| {
             let sealed = record.token.as_ref();
             let token = sealed.and_then(|token| vault.unseal(token, &record.name));
-            let known = token.map(|token| desk.known.learn(vec![token.expose_secret().into()]));
+            let placed =
+                token.and_then(|token| Credential::new(token.expose_secret(), &placement).ok());
+            let known = placed.map(|(_, forms)| desk.known.learn(forms));
             Outstanding::new(record, None, known)
         });
         Arc::new(Self {
@@ -217,14 +219,12 @@ impl Mint {
         };
         let token = token.expose_secret();
         record.expires_at = lifetime.map(|lifetime| later(Timestamp::now(), lifetime));
-        if revocation == Revocation::WithToken {
+        // Even one that can't be revoked is kept, so that it is still hidden after a restart.
+        if revocation != Revocation::ByName {
             let sealed = self.vault.seal(token, &record.name);
             record.token = Some(sealed.map_err(SendError::Unsent)?);
         }
-        let recorded = match revocation {
-            Revocation::WithToken => self.record(&record).await,
-            _ => Ok(()),
-        };
+        let recorded = self.record(&record).await;
         let (credential, forms) = match Credential::new(token, &self.placement) {
             Ok((credential, forms)) => (Some(Arc::new(credential)), forms),
             Err(_) => (None, vec![token.to_owned()]),

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use http::Request;
+
 use super::local::{git, random};
-use super::{Agent, Broker, CANARY, Mock, Shell};
+use super::{Agent, Answer, Broker, CANARY, Mock, Shell};
 
 /// The branch that [`Repo::rules`] grants.
 pub const BRANCH: &str = "agent/fix";
@@ -163,6 +166,22 @@ impl GitServer {
         let disk = Arc::new(Shell::new());
         let backend = git::backend(disk.path(""), CANARY.clone());
         let mock = Mock::start("git.example.test", backend);
+        Self { mock, disk }
+    }
+
+    /// `gate` checks credentials in its place. What it does not answer, git does.
+    pub fn behind(
+        gate: impl Fn(&Request<Bytes>) -> Option<Answer> + Send + Sync + 'static,
+    ) -> Self {
+        let disk = Arc::new(Shell::new());
+        let backend = git::backend(disk.path(""), String::new());
+        let mock = Mock::start("git.example.test", move |mut request| {
+            gate(&request).unwrap_or_else(|| {
+                let no_password = "Basic Z2l0Og==".parse()?;
+                request.headers_mut().insert("authorization", no_password);
+                backend(request)
+            })
+        });
         Self { mock, disk }
     }
 }

@@ -89,11 +89,17 @@ impl Mock {
 
     /// Settings for a service without a credential. More keys can be appended.
     pub fn declared(&self, name: &str, kind: &str) -> String {
-        let (url, address, ca) = (&self.url, self.address(), self.files.path("ca.pem"));
+        let url = &self.url;
         format!(
-            "[services.{name}]\nkind = '{kind}'\nurl = '{url}'\n\
-             connect_to = '{address}'\nca_file = {ca:?}\n"
+            "[services.{name}]\nkind = '{kind}'\nurl = '{url}'\n{}",
+            self.dialling()
         )
+    }
+
+    /// The settings that lead to this mock.
+    pub fn dialling(&self) -> String {
+        let (address, ca) = (self.address(), self.files.path("ca.pem"));
+        format!("connect_to = '{address}'\nca_file = {ca:?}\n")
     }
 
     pub fn seen(&self) -> Vec<Request<Bytes>> {
