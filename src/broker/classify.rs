@@ -5,6 +5,7 @@ use std::{io::Read, sync::Arc};
 use super::{
     access::Access,
     endpoint::Endpoint,
+    links::Link,
     payload::{Bound, Held, Syntax},
     sequence::Exchange,
     status::OWN_HOST,
@@ -54,21 +55,7 @@ impl Exchange<'_> {
             .is_get()
             .then(|| self.session.links.find(&request.origin, &request.target));
         if let Some(link) = link.flatten() {
-            let call = Call::new(
-                Effect::Download,
-                Outbound::as_asked(request, Content::Empty),
-            );
-            return Ok(Calls::One(Classified {
-                endpoint: link.endpoint,
-                call: Call {
-                    download: link.rule.is_none(),
-                    ..call
-                },
-                facts: Facts {
-                    pointed_to: Some(link.rule),
-                    ..Facts::default()
-                },
-            }));
+            return Ok(Calls::One(download(request, link)));
         }
         let (service, path) = grant.service_for(&request.origin, &request.target)?;
         let endpoint = self.broker.endpoints.of(service)?;
@@ -172,5 +159,20 @@ impl Exchange<'_> {
                 syntax,
             )
             .await
+    }
+}
+
+fn download(request: &Request, link: Link) -> Classified {
+    let outbound = Outbound::as_asked(request, Content::Empty);
+    Classified {
+        endpoint: link.endpoint,
+        call: Call {
+            download: link.rule.is_none(),
+            ..Call::new(Effect::Download, outbound)
+        },
+        facts: Facts {
+            pointed_to: Some(link.rule),
+            ..Facts::default()
+        },
     }
 }
