@@ -48,22 +48,7 @@ impl Exchange<'_> {
             outcome.answer = (applied && fits).then(|| answer.clone());
         }
         let (state, status) = (outcome.state, outcome.status);
-        // The client is told the truth even if the ledger fails now; there it stays in flight.
-        if let Err(error) = self
-            .broker
-            .ledger
-            .settle(reservation, outcome, Timestamp::now())
-            .await
-        {
-            tracing::error!(effect = %id, %error, "a write's outcome could not be recorded");
-        }
-        if state != State::Committed {
-            // This answer must not count as news of a success that a look-up finds meanwhile.
-            self.attendance.release();
-        }
-        if state != State::Committed && outgoing.access.endpoint.service.is_forge() {
-            self.broker.new_unknown.notify_one();
-        }
+        self.record(reservation, outcome, outgoing).await;
         let (service, effect) = (permit.scope().service(), permit.scope().effect());
         let applied = || respond(self.trail.shape.applied(status, &id.to_string()));
         if let Some(made) = to_recall {
@@ -115,6 +100,26 @@ impl Exchange<'_> {
                 (*response.status_mut(), *response.headers_mut()) = (answer.status, answer.headers);
                 Ok(response)
             }
+        }
+    }
+
+    async fn record(&self, reservation: Reservation, outcome: Outcome, outgoing: &Outgoing) {
+        let (id, state) = (reservation.id().clone(), outcome.state);
+        // The client is told the truth even if the ledger fails now; there it stays in flight.
+        if let Err(error) = self
+            .broker
+            .ledger
+            .settle(reservation, outcome, Timestamp::now())
+            .await
+        {
+            tracing::error!(effect = %id, %error, "a write's outcome could not be recorded");
+        }
+        if state != State::Committed {
+            // This answer must not count as news of a success that a look-up finds meanwhile.
+            self.attendance.release();
+        }
+        if state != State::Committed && outgoing.access.endpoint.service.is_forge() {
+            self.broker.new_unknown.notify_one();
         }
     }
 
