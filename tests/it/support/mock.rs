@@ -128,6 +128,11 @@ impl Mock {
         self.record.faults.lock().push_back((fault, None));
     }
 
+    /// Drops the faults that no write has met.
+    pub fn mend(&self) {
+        self.record.faults.lock().clear();
+    }
+
     /// Like [`Self::fail`], but the write first waits: before it is lost if the fault is
     /// `LoseRequest`, and otherwise once it has been applied.
     pub fn stall(&self, fault: Fault) -> Held {

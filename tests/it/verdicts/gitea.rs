@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Case, Pull, Route};
+use super::{Case, Network, Pull, Route};
 use crate::support::*;
 
 struct Scene {
@@ -15,13 +15,22 @@ struct Scene {
 
 #[test]
 fn the_table_holds() {
+    check(Network::Sound);
+}
+
+#[test]
+fn it_holds_when_answers_and_requests_are_lost() {
+    check(Network::Lossy);
+}
+
+fn check(network: Network) {
     let Some(gitea) = Gitea::relayed().map(Gitea::with_newer_routes) else {
         return;
     };
-    let (repo, _broker, agent) = gitea.scene(&super::rules("#3"));
+    let (repo, broker, agent) = gitea.scene(&super::rules("#3"));
     let mut scene = Scene::furnish(gitea, repo);
     agent.push_work();
-    super::check(&mut scene, &agent);
+    super::check(&mut scene, &agent, network);
 
     let held = |path| scene.gitea.get(&scene.repo, path);
     assert_eq!(
@@ -47,6 +56,10 @@ fn the_table_holds() {
         (scene.repo.tip(BRANCH), scene.repo.tip("release").is_some()),
         (None, true)
     );
+
+    super::undo_comment_and_issue(&broker);
+    assert_eq!(held("/issues/6")["state"], "closed");
+    assert_eq!(held("/issues/1/comments").as_array().unwrap().len(), 2);
 }
 
 impl Scene {
@@ -218,7 +231,11 @@ impl Route for Scene {
         Some(reply)
     }
 
-    fn writes(&self) -> usize {
-        self.gitea.relay().writes()
+    fn mock(&self) -> &Mock {
+        self.gitea.relay()
+    }
+
+    fn is_real(&self, case: Case) -> bool {
+        !matches!(case, Case::Reply(_))
     }
 }

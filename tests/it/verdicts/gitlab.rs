@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Case, Pull, Route};
+use super::{Case, Network, Pull, Route};
 use crate::support::*;
 
 struct Scene {
@@ -18,19 +18,24 @@ struct Scene {
 
 #[test]
 fn the_table_holds_by_path() {
-    check(false);
+    check(false, Network::Sound);
 }
 
 #[test]
 fn the_table_holds_by_number() {
-    check(true);
+    check(true, Network::Sound);
 }
 
-fn check(by_number: bool) {
+#[test]
+fn it_holds_when_answers_and_requests_are_lost() {
+    check(false, Network::Lossy);
+}
+
+fn check(by_number: bool, network: Network) {
     let gitlab = GitLab::start();
-    let (repo, _broker, agent) = gitlab.work(&super::rules("!1"));
+    let (repo, broker, agent) = gitlab.work(&super::rules("!1"));
     let mut scene = Scene::furnish(gitlab, repo, by_number);
-    super::check(&mut scene, &agent);
+    super::check(&mut scene, &agent, network);
 
     let held = |path: &str, names| fields(&scene.gitlab.get(&scene.repo, path), names);
     let summary = ["title", "state"];
@@ -50,6 +55,18 @@ fn check(by_number: bool) {
         .get(&scene.repo, "/merge_requests/1/discussions")[0]["notes"];
     assert!(thread[0]["resolved"] == true && thread[1].is_object());
     assert!(scene.repo.tip(BRANCH).is_none() && scene.repo.tip("release").is_some());
+
+    super::undo_comment_and_issue(&broker);
+    assert_eq!(held("/issues/3", &["state"]), "closed");
+    assert_eq!(
+        scene
+            .gitlab
+            .get(&scene.repo, "/issues/1/notes")
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
 }
 
 impl Scene {
@@ -157,8 +174,8 @@ impl Route for Scene {
         Some(reply)
     }
 
-    fn writes(&self) -> usize {
-        self.gitlab.mock.writes()
+    fn mock(&self) -> &Mock {
+        &self.gitlab.mock
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Case, Pull, Route};
+use super::{Case, Network, Pull, Route};
 use crate::support::*;
 
 struct Scene {
@@ -13,10 +13,19 @@ struct Scene {
 
 #[test]
 fn the_table_holds() {
+    check(Network::Sound);
+}
+
+#[test]
+fn it_holds_when_answers_and_requests_are_lost() {
+    check(Network::Lossy);
+}
+
+fn check(network: Network) {
     let Some(github) = GitHub::start() else {
         return;
     };
-    let (repo, _broker, agent) = github.scene(&super::rules("#3"));
+    let (repo, broker, agent) = github.scene(&super::rules("#3"));
     github.furnish(&repo);
     for branch in [BRANCH, "main"] {
         github.state().add_run(&repo.name, branch, &repo.name);
@@ -27,7 +36,7 @@ fn the_table_holds() {
         github,
         repo,
     };
-    super::check(&mut scene, &agent);
+    super::check(&mut scene, &agent, network);
 
     let held = |kind| scene.github.held(&scene.repo, kind);
     let items = held(Kind::Item);
@@ -50,6 +59,10 @@ fn the_table_holds() {
         (scene.repo.tip(BRANCH), scene.repo.tip("release").is_some()),
         (None, true)
     );
+
+    super::undo_comment_and_issue(&broker);
+    assert_eq!(held(Kind::Item)[5]["state"], "closed");
+    assert_ne!(held(Kind::Comment)[1]["body"], "Edited.");
 }
 
 impl Scene {
@@ -152,7 +165,7 @@ impl Route for Scene {
         Some(reply)
     }
 
-    fn writes(&self) -> usize {
-        self.github.mock.writes()
+    fn mock(&self) -> &Mock {
+        &self.github.mock
     }
 }

@@ -93,12 +93,24 @@ enum Verdict {
     Refused(&'static str),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Network {
+    Sound,
+    /// Loses the answer to whatever creates something, and the request of every setter.
+    Lossy,
+}
+
 pub trait Route {
     /// Asks for the case through the proxy. `None` if this route has no way to spell it.
     fn ask(&mut self, agent: &Agent, case: Case) -> Option<Reply>;
 
-    /// How many writes have reached the forge.
-    fn writes(&self) -> usize;
+    /// What stands between the proxy and the forge's state.
+    fn mock(&self) -> &Mock;
+
+    /// Whether the forge really carries the case out, so that a look-up can find it.
+    fn is_real(&self, _case: Case) -> bool {
+        true
+    }
 }
 
 /// The rules to grant, after a `[repo.push]`.
@@ -107,24 +119,59 @@ pub fn rules(granted_pull: &str) -> String {
 }
 
 /// Runs the table in order, for an agent that has [`rules`] and has pushed its branch.
-pub fn check(route: &mut impl Route, agent: &Agent) {
+pub fn check(route: &mut impl Route, agent: &Agent, network: Network) {
     for (case, expected) in table() {
-        let before = route.writes();
-        let Some(reply) = route.ask(agent, case) else {
+        let before = route.mock().writes();
+        let is_lossy =
+            network == Network::Lossy && expected == Verdict::Sent && route.is_real(case);
+        let fault = fault_for(case).filter(|_| is_lossy);
+        fault.into_iter().for_each(|fault| route.mock().fail(fault));
+        let reply = route.ask(agent, case);
+        route.mock().mend();
+        let Some(reply) = reply else {
             continue;
         };
+        let lost = usize::from(matches!(fault, Some(Fault::LoseRequest)));
+        let sent = route.mock().writes() - before - lost;
         let is_ok = (200..300).contains(&reply.status) && reply.code().is_none();
-        let fits = match (expected, route.writes() - before) {
+        let fits = match (expected, sent) {
             (Verdict::Answered, 0) | (Verdict::Sent, 1) => is_ok && !reply.replayed(),
             (Verdict::Replayed, 0) => is_ok && reply.replayed(),
             (Verdict::Refused(code), 0) => reply.status == 403 && reply.code() == Some(code),
             _ => false,
         };
-        let sent = route.writes() - before;
         assert!(
             fits,
             "{case:?} should be {expected:?}, but made {sent} writes and got:\n{reply:?}"
         );
+    }
+}
+
+/// Undoes the first comment and the issue that the table made.
+pub fn undo_comment_and_issue(broker: &Broker) {
+    let effects = broker.effects();
+    for kind in ["comment", "issue"] {
+        let effect = effects
+            .iter()
+            .find(|effect| effect["kind"] == kind)
+            .unwrap();
+        broker.cli(&format!("effects undo {} --why test", effect["id"]));
+    }
+}
+
+fn fault_for(case: Case) -> Option<Fault> {
+    use Case::*;
+    match case {
+        // A trigger can't be looked up or repeated.
+        Rerun(_) => None,
+        Open { .. }
+        | CommentOnIssue(..)
+        | CommentOnPull(_)
+        | Reply(_)
+        | Review(_)
+        | OpenIssue(_)
+        | DeleteBranch(_) => Some(Fault::LoseAnswer),
+        _ => Some(Fault::LoseRequest),
     }
 }
 

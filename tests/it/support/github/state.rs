@@ -170,6 +170,15 @@ impl State {
                 run["run_attempt"] = (run["run_attempt"].as_u64()? + 1).into();
                 json!({})
             }
+            "issues/delete-comment" => {
+                let id: usize = self.find(repo, Kind::Comment, path[0])?["id"]
+                    .as_u64()?
+                    .try_into()
+                    .ok()?;
+                // Ids are places in the list, so it only leaves its repository.
+                self.objects[id - 1].1.clear();
+                return Some((204, Value::Null));
+            }
             "issues/update-comment" => {
                 return Some((200, merge(self.find(repo, Kind::Comment, path[0])?, body)));
             }

@@ -170,6 +170,11 @@ impl Api {
                 apply(notes.find(|note| note["thread"] == *thread)?, fields);
                 self.read(call, path)
             }
+            ("DELETE", [list @ .., id]) => {
+                let gone = self.entry(project, list, id)?.clone();
+                self.list(project, list).retain(|entry| *entry != gone);
+                Some(Value::Null)
+            }
             ("PUT", [list @ .., id]) => {
                 let entry = self.entry(project, list, id)?;
                 apply(entry, fields);
