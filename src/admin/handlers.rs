@@ -113,7 +113,11 @@ pub async fn reconcile(admin: Arc<Admin>, request: Reconcile) -> anyhow::Result<
 pub async fn resolve(admin: Arc<Admin>, request: ResolveEffect) -> anyhow::Result<EffectView> {
     let record = admin.effect(request.effect).await?;
     // What the forge shows beats a guess, and tells which object was made.
-    if record.state == State::Unknown && admin.broker.reconcile(&record).await == Ok(true) {
+    let found = match record.state {
+        State::Unknown => admin.broker.reconcile(&record).await,
+        _ => Ok(false),
+    };
+    if found == Ok(true) {
         ensure!(
             request.applied,
             "that effect has just been found on the forge, so it is committed"
@@ -124,10 +128,11 @@ pub async fn resolve(admin: Arc<Admin>, request: ResolveEffect) -> anyhow::Resul
         } else {
             State::Failed
         };
-        let before = admin
-            .broker
-            .conclude(&record, state.into(), format!("settled {}", request.note))
-            .await?;
+        let failure = found
+            .err()
+            .map(|refusal| format!(" (the forge could not be asked: {})", refusal.message));
+        let note = format!("settled {}{}", request.note, failure.unwrap_or_default());
+        let before = admin.broker.conclude(&record, state.into(), note).await?;
         if let Some(state) = before.filter(|state| *state != State::Unknown) {
             bail!("that effect is {state}; only an unknown one can be settled by hand");
         }

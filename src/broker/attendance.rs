@@ -7,7 +7,10 @@ use http::Response;
 use parking_lot::Mutex;
 
 use super::Broker;
-use crate::{ledger::EffectId, upstream::Body};
+use crate::{
+    ledger::{EffectId, Ledger},
+    upstream::Body,
+};
 
 #[derive(Default)]
 pub struct Attendance(Mutex<State>);
@@ -15,17 +18,36 @@ pub struct Attendance(Mutex<State>);
 #[derive(Default)]
 struct State {
     /// The effect that this request is carrying out or replaying.
-    effect: Option<EffectId>,
+    current: Option<Stake>,
+    /// Those before it, in a request that has several.
+    done: Vec<Stake>,
+    left: bool,
+}
+
+struct Stake {
+    effect: EffectId,
     /// Whether the ledger needs to hear that its answer was delivered.
     tracked: bool,
-    left: bool,
+    noted_absent: bool,
 }
 
 impl Attendance {
     /// From here on the request runs to its end, with or without its client.
     pub fn commit_to(&self, effect: EffectId, tracked: bool) {
-        let mut state = self.0.lock();
-        (state.effect, state.tracked) = (Some(effect), tracked);
+        let current = &mut self.0.lock().current;
+        if current.as_ref().is_none_or(|stake| stake.effect != effect) {
+            *current = Some(Stake {
+                effect,
+                tracked,
+                noted_absent: false,
+            });
+        }
+    }
+
+    /// The request goes on to its next effect.
+    pub fn move_on(&self) {
+        let state = &mut *self.0.lock();
+        state.done.extend(state.current.take());
     }
 
     pub fn has_left(&self) -> bool {
@@ -35,8 +57,20 @@ impl Attendance {
     /// There is no success to tell the client of after all. False if the client has left meanwhile.
     pub fn release(&self) -> bool {
         let mut state = self.0.lock();
-        state.effect = None;
+        state.current = None;
         !state.left
+    }
+
+    /// False if there is nothing at stake.
+    fn note_absence(&self, ledger: &Ledger) -> bool {
+        let state = &mut *self.0.lock();
+        state.left = true;
+        for stake in state.done.iter_mut().chain(&mut state.current) {
+            if !std::mem::replace(&mut stake.noted_absent, true) {
+                ledger.note_delivery(stake.effect.clone(), false);
+            }
+        }
+        state.current.is_some() || !state.done.is_empty()
     }
 }
 
@@ -72,9 +106,14 @@ impl Attended {
             .map_or(std::task::Poll::Pending, |work| work.as_mut().poll(cx));
         if poll.is_ready() {
             self.work = None;
-            let mut state = self.attendance.0.lock();
-            if let Some(effect) = state.effect.take().filter(|_| state.tracked) {
-                self.broker.ledger.note_delivery(effect, true);
+            let state = self.attendance.0.lock();
+            for stake in state
+                .done
+                .iter()
+                .chain(&state.current)
+                .filter(|stake| stake.tracked)
+            {
+                self.broker.ledger.note_delivery(stake.effect.clone(), true);
             }
         }
         poll
@@ -85,24 +124,12 @@ impl Drop for Attended {
     fn drop(&mut self) {
         let Some(work) = self.work.take() else { return };
         let (broker, attendance) = (self.broker.clone(), self.attendance.clone());
-        let note_absence = move |noted: Option<EffectId>| {
-            let mut state = attendance.0.lock();
-            state.left = true;
-            if let Some(effect) = state
-                .effect
-                .clone()
-                .filter(|effect| Some(effect) != noted.as_ref())
-            {
-                broker.ledger.note_delivery(effect, false);
-            }
-            state.effect.clone()
-        };
         // At once, so that it is in the ledger's queue before the client's retry can be; and again
-        // at the end if admission turns out to be for an earlier effect than this one.
-        if let Some(noted) = note_absence(None) {
+        // at the end, for whatever was admitted or joined since.
+        if attendance.note_absence(&broker.ledger) {
             self.broker.unattended.spawn(async move {
                 work.await;
-                note_absence(Some(noted));
+                attendance.note_absence(&broker.ledger);
             });
         }
     }

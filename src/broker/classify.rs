@@ -11,10 +11,7 @@ use super::{
     status::OWN_HOST,
 };
 use crate::{
-    dialect::{
-        Answer, Call, Combine, Content, Incoming, Outbound, ReadBody, Request, Route, Shape,
-        exchange, git,
-    },
+    dialect::{Answer, Call, Combine, Incoming, ReadBody, Request, Route, Shape, exchange, git},
     effect::{Effect, Refusal, RepoName, Service},
     grant::Facts,
     pack::Spooled,
@@ -51,11 +48,9 @@ impl Exchange<'_> {
             return exchange
                 .map(|(service, answer)| Calls::Local(service, Effect::TokenExchange, answer));
         }
-        let link = request
-            .is_get()
-            .then(|| self.session.links.find(&request.origin, &request.target));
-        if let Some(link) = link.flatten() {
-            return Ok(Calls::One(download(request, link)));
+        let link = self.session.links.find(&request.origin, &request.target);
+        if let Some(call) = link.and_then(|link| followed(request, link)) {
+            return Ok(Calls::One(call));
         }
         let (service, path) = grant.service_for(&request.origin, &request.target)?;
         let endpoint = self.broker.endpoints.of(service)?;
@@ -162,17 +157,16 @@ impl Exchange<'_> {
     }
 }
 
-fn download(request: &Request, link: Link) -> Classified {
-    let outbound = Outbound::as_asked(request, Content::Empty);
-    Classified {
+fn followed(request: &Request, link: Link) -> Option<Classified> {
+    Some(Classified {
         endpoint: link.endpoint,
         call: Call {
-            download: link.rule.is_none(),
-            ..Call::new(Effect::Download, outbound)
+            download: link.rule.is_none() && request.is_get(),
+            ..link.step.call(request)?
         },
         facts: Facts {
             pointed_to: Some(link.rule),
             ..Facts::default()
         },
-    }
+    })
 }

@@ -51,7 +51,7 @@ pub struct Endpoint {
     pub service: Arc<Service>,
     pub dialect: &'static dyn Dialect,
     /// One for each of the service's origins.
-    upstreams: Vec<Arc<Upstream>>,
+    upstreams: Vec<(Origin, Arc<Upstream>)>,
     keyring: Option<Keyring>,
     /// Forges limit concurrent requests for each credential.
     turns: Option<Semaphore>,
@@ -166,20 +166,34 @@ impl Endpoints {
 
     /// For a URL that an answer pointed to: never with a credential, and at a declared service's
     /// address only if `vouched` for or that service is open to anyone anyway.
-    pub(super) fn for_link(&self, origin: Origin, vouched: bool) -> Result<Arc<Endpoint>, Refusal> {
+    pub(super) fn for_link(
+        &self,
+        origin: &Origin,
+        vouched: bool,
+        on_behalf_of: Option<&Arc<Service>>,
+    ) -> Result<Arc<Endpoint>, Refusal> {
         let fits = |known: &&Arc<Endpoint>| {
-            known.service.is_at(&origin) && (vouched || known.keyring.is_none())
+            known.service.is_at(origin) && (vouched || known.keyring.is_none())
         };
+        let host = Arc::new(Service::undeclared(origin.clone()));
         let known = self
             .declared
             .values()
             .find(fits)
-            .and_then(|known| known.upstream(&origin).cloned());
-        let service = Arc::new(Service::undeclared(origin));
-        match known {
-            Some(upstream) => Ok(Endpoint::new(service, vec![upstream], None, self.limits)),
-            None => self.of(&service),
-        }
+            .cloned()
+            .map_or_else(|| self.of(&host), Ok)?;
+        let upstreams = known
+            .upstreams
+            .iter()
+            .filter(|(own, _)| own == origin)
+            .cloned()
+            .collect();
+        Ok(Endpoint::new(
+            on_behalf_of.unwrap_or(&host).clone(),
+            upstreams,
+            None,
+            self.limits,
+        ))
     }
 
     pub(super) fn close_idle_connections(&self) {
@@ -188,7 +202,7 @@ impl Endpoints {
             endpoint
                 .upstreams
                 .iter()
-                .for_each(|upstream| upstream.close_idle_connections());
+                .for_each(|(_, upstream)| upstream.close_idle_connections());
         }
         self.others.run_pending_tasks();
     }
@@ -208,7 +222,8 @@ impl Endpoints {
                 may_be_private: service.declared,
                 tls: tls.clone(),
             };
-            Upstream::new(destination, self.network.clone(), &self.limits).map(Arc::new)
+            let upstream = Upstream::new(destination, self.network.clone(), &self.limits);
+            upstream.map(|upstream| (origin.clone(), Arc::new(upstream)))
         };
         let upstreams = service.origins().map(upstream).collect::<Result<_, _>>()?;
         Ok(Endpoint::new(service, upstreams, keyring, self.limits))
@@ -218,7 +233,7 @@ impl Endpoints {
 impl Endpoint {
     fn new(
         service: Arc<Service>,
-        upstreams: Vec<Arc<Upstream>>,
+        upstreams: Vec<(Origin, Arc<Upstream>)>,
         keyring: Option<Keyring>,
         limits: Limits,
     ) -> Arc<Self> {
@@ -236,8 +251,7 @@ impl Endpoint {
     }
 
     fn upstream(&self, origin: &Origin) -> Option<&Arc<Upstream>> {
-        self.upstreams
-            .get(self.service.origins().position(|own| own == origin)?)
+        Some(&self.upstreams.iter().find(|(own, _)| own == origin)?.1)
     }
 
     pub(super) fn keyring(&self) -> Option<&Keyring> {

@@ -1,4 +1,4 @@
-//! URLs that an allowed answer pointed to, which the task may briefly GET with no credential.
+//! URLs that an allowed answer pointed to, which the task may briefly use, without the service's credential.
 
 use std::{
     collections::HashMap,
@@ -10,6 +10,7 @@ use parking_lot::RwLock;
 
 use super::endpoint::Endpoint;
 use crate::{
+    dialect::Step,
     effect::{Origin, Target},
     grant::HttpRule,
 };
@@ -25,6 +26,7 @@ pub struct Link {
     pub endpoint: Arc<Endpoint>,
     /// Its `redirects` say where this link may lead in turn.
     pub rule: Option<Arc<HttpRule>>,
+    pub step: Step,
     pub until: Instant,
 }
 
@@ -48,9 +50,8 @@ impl Links {
         self.0.read().contains_key(origin)
     }
 
-    pub fn add(&self, target: Target, link: Link) {
+    pub fn add(&self, origin: &Origin, target: Target, link: Link) {
         let mut links = self.0.write();
-        let origin = &link.endpoint.service.origin;
         if links.len() == MOST_ORIGINS && !links.contains_key(origin) {
             links.retain(|_, targets| targets.values().any(|link| link.until > Instant::now()));
             if links.len() == MOST_ORIGINS {

@@ -16,7 +16,7 @@ use crate::{
     dialect::{
         Answer, Audience, Call, Content, Edit, Made, Request, Usual, Voice, client_credentials,
     },
-    effect::{Digest, Effect, IDEMPOTENCY_KEY, Origin, Refusal, Target},
+    effect::{Digest, IDEMPOTENCY_KEY, Origin, Refusal, Target},
     grant::Permit,
     pack::Spooled,
     upstream::{Body, Purpose, SendError, full},
@@ -44,7 +44,7 @@ impl Exchange<'_> {
     pub async fn credential(
         &mut self,
         permit: &Permit,
-        request: Request,
+        mut request: Request,
         access: Access,
         call: Call,
     ) -> Result<Outgoing, Refusal> {
@@ -67,8 +67,17 @@ impl Exchange<'_> {
                 Box::pin(self.hold_body(Bound::Write, syntax)).await?;
             }
         }
+        // A client that knows the provider puts its key where the provider wants it.
+        let provider = access.endpoint.service.idempotency.as_ref();
+        if let Some(key) = provider.and_then(|keys| request.headers.remove(&keys.header)) {
+            request
+                .idempotency_key
+                .get_or_insert_with(|| key.as_bytes().escape_ascii().to_string());
+        }
         let mut headers = outbound.headers.unwrap_or(request.headers);
         client_credentials::drop_from_headers(&mut headers, keep);
+        let is_signed = call.signed.is_some();
+        headers.extend(call.signed.unwrap_or_default());
         // Rack reads a body that has no type as a form.
         if outbound.method == Method::POST && !self.payload.is_empty() {
             let opaque = HeaderValue::from_static("application/octet-stream");
@@ -77,10 +86,10 @@ impl Exchange<'_> {
         if let Some(key) = request.idempotency_key.as_deref().filter(|_| !is_forge) {
             headers.extend(self.task_scoped(key).map(|key| (IDEMPOTENCY_KEY, key)));
         }
-        let target = match *call.effect {
-            // The query is the upstream's own signature.
-            Effect::Download => outbound.target,
-            _ => client_credentials::drop_from_query(outbound.target, keep)?,
+        let target = if is_signed {
+            outbound.target
+        } else {
+            client_credentials::drop_from_query(outbound.target, keep)?
         };
         let target = match aws {
             Some(aws) => aws.unsign(&target, &mut headers)?,

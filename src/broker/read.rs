@@ -16,8 +16,8 @@ use super::{
     trail::respond,
 };
 use crate::{
-    dialect::{Edit, media_type},
-    effect::{Origin, Refusal, Target},
+    dialect::{Edit, Pointer, Step, media_type},
+    effect::{Effect, Origin, Refusal, Target},
     grant::{ReadPermit, Scope},
     upstream::{Body, Purpose, SendError, prefixed},
 };
@@ -70,8 +70,8 @@ impl Exchange<'_> {
         .await?;
         self.notice_advertisement(permit.scope(), &outgoing, &answer.body);
         let edited = (edit.apply)(&answer.body)?;
-        for url in &edited.links {
-            self.allow_link(permit.scope(), url, true, Link::FOR_A_LIST);
+        for pointer in edited.links {
+            self.allow_link(permit.scope(), pointer, true, Link::FOR_A_LIST);
         }
         answer.body = edited.body;
         Ok(respond(answer))
@@ -89,36 +89,52 @@ impl Exchange<'_> {
             && let Some(location) = headers.get(header::LOCATION)
             && let Ok(url) = Uri::try_from(location.as_bytes())
         {
-            self.allow_link(scope, &url, outgoing.download, Link::FOR_A_REDIRECT);
+            self.allow_link(
+                scope,
+                Pointer {
+                    url,
+                    step: Step::download(),
+                },
+                outgoing.download,
+                Link::FOR_A_REDIRECT,
+            );
         }
     }
 
     fn allow_link(
         &self,
         scope: &Scope,
-        url: &Uri,
+        Pointer { url, step }: Pointer,
         to_any_host: bool,
         lasts: Duration,
     ) -> Option<()> {
         let (origin, target) = (
-            Origin::of(url).ok()?,
+            Origin::of(&url).ok()?,
             Target::parse(url.path_and_query()?).ok()?,
         );
         // A declared service's own URLs are for its rules to judge, and need its credential,
         // unless a download route has signed one.
         let is_own = scope.service().declared && scope.service().locate(&origin, &target).is_some();
-        if is_own && !(to_any_host && target.query().is_some()) {
+        let is_download = *step.effect == Effect::Download;
+        if is_own && !(is_download && to_any_host && target.query().is_some()) {
             return None;
         }
         let named = is_own || scope.may_redirect_to(&origin);
         if named || to_any_host {
-            let endpoint = self.broker.endpoints.for_link(origin, named).ok()?;
+            // An upload is judged and recorded as the forge's, wherever it is sent.
+            let on_behalf_of = (!is_download).then(|| scope.service());
+            let endpoint = self
+                .broker
+                .endpoints
+                .for_link(&origin, named, on_behalf_of)
+                .ok()?;
             let link = Link {
                 endpoint,
                 rule: scope.http_rule().cloned(),
+                step,
                 until: Instant::now() + lasts,
             };
-            self.session.links.add(target, link);
+            self.session.links.add(&origin, target, link);
         }
         Some(())
     }

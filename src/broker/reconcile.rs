@@ -47,7 +47,10 @@ impl Broker {
         let mut first_wait = Duration::ZERO;
         loop {
             let (unknown, now) = (
-                self.unknown_effects().await.unwrap_or_default(),
+                self.unknown_effects()
+                    .await
+                    .inspect_err(|error| tracing::error!(%error, "the ledger failed"))
+                    .unwrap_or_default(),
                 Instant::now(),
             );
             let plan = |record: &EffectRecord| {
@@ -128,6 +131,18 @@ impl Broker {
         let endpoint = self.endpoints.named(&record.service)?;
         let holder = Holder::passing(&endpoint.service, repo, Timestamp::now());
         let access = Access::new(endpoint, &holder, Some(repo));
+        let dialect = access.endpoint.dialect;
+        if let (Effect::Undo { .. }, Some(id)) = (&*record.effect, &record.undoes)
+            && let Some(done) = self.ledger.effect(id.clone()).await?
+        {
+            return Ok(
+                (!dialect::is_open(dialect, &access, &done.effect, &done.made).await?)
+                    .then(Made::default),
+            );
+        }
+        if !record.has_text && dialect::is_set(dialect, &access, &record.effect).await? {
+            return Ok(Some(Made::default()));
+        }
         access
             .look_for(
                 &record.id,

@@ -47,8 +47,8 @@ impl Exchange<'_> {
             let fits = answer.body.len() <= self.broker.limits.stored_answer_bytes;
             outcome.answer = (applied && fits).then(|| answer.clone());
         }
-        let (state, status) = (outcome.state, outcome.status);
-        self.record(reservation, outcome, outgoing).await;
+        let status = outcome.status;
+        let state = self.record(reservation, outcome, outgoing).await;
         let (service, effect) = (permit.scope().service(), permit.scope().effect());
         let applied = || respond(self.trail.shape.applied(status, &id.to_string()));
         if let Some(made) = to_recall {
@@ -103,24 +103,32 @@ impl Exchange<'_> {
         }
     }
 
-    async fn record(&self, reservation: Reservation, outcome: Outcome, outgoing: &Outgoing) {
-        let (id, state) = (reservation.id().clone(), outcome.state);
-        // The client is told the truth even if the ledger fails now; there it stays in flight.
-        if let Err(error) = self
+    /// Gives the state that the ledger makes of it, which knows of earlier tries too.
+    async fn record(
+        &self,
+        reservation: Reservation,
+        outcome: Outcome,
+        outgoing: &Outgoing,
+    ) -> State {
+        let (id, seen) = (reservation.id().clone(), outcome.state);
+        let settled = self
             .broker
             .ledger
             .settle(reservation, outcome, Timestamp::now())
-            .await
-        {
+            .await;
+        // The client is told the truth even if the ledger fails now; there it stays in flight.
+        let state = settled.unwrap_or_else(|error| {
             tracing::error!(effect = %id, %error, "a write's outcome could not be recorded");
-        }
+            seen
+        });
         if state != State::Committed {
             // This answer must not count as news of a success that a look-up finds meanwhile.
             self.attendance.release();
         }
-        if state != State::Committed && outgoing.access.endpoint.service.is_forge() {
+        if state == State::Unknown && outgoing.access.endpoint.service.is_forge() {
             self.broker.new_unknown.notify_one();
         }
+        state
     }
 
     /// Where it is safe, a write whose outcome is still unknown after a look-up is sent once more.

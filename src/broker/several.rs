@@ -43,6 +43,7 @@ impl Exchange<'_> {
             );
             std::mem::swap(self.trail, &mut trail);
             let outcome = self.perform(step).await;
+            self.attendance.move_on();
             if results.is_empty() && outcome.is_err() {
                 return outcome;
             }

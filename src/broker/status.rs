@@ -121,7 +121,7 @@ impl Broker {
             .into_iter()
             .map(EffectView::from)
             .collect();
-        let mut budgets: std::collections::BTreeMap<_, _> = task
+        let budgets = task
             .budgets
             .iter()
             .map(|(name, account)| {
@@ -129,23 +129,11 @@ impl Broker {
                     name.clone(),
                     BudgetView {
                         spent: account.spent,
-                        limit: account.limit,
+                        limit: account.limit(),
                     },
                 )
             })
             .collect();
-        for budget in self
-            .check(&record.source)
-            .iter()
-            .flat_map(|grant| grant.budgets())
-        {
-            if let (Some(view), Some(account)) = (
-                budgets.get_mut(&budget.name),
-                task.budgets.get(&budget.name),
-            ) {
-                view.limit = account.limit_under(budget);
-            }
-        }
         let branches = || {
             task.repos
                 .iter()

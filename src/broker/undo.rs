@@ -33,6 +33,16 @@ impl Broker {
         let record = record.ok_or_else(|| {
             Refusal::not_granted("There is no such effect; `effects list` shows their ids.")
         })?;
+        // An earlier undo of it may have lost its answer.
+        for earlier in self.unknown_effects().await? {
+            if earlier.undoes.as_ref() == Some(&id) && self.reconcile(&earlier).await? {
+                return Ok(self
+                    .ledger
+                    .effect(earlier.id.clone())
+                    .await?
+                    .unwrap_or(earlier));
+            }
+        }
         if record.state != State::Committed || record.undoes.is_some() {
             let is = if record.undoes.is_some() {
                 "itself an undo".into()
@@ -137,7 +147,7 @@ impl Exchange<'_> {
         inverse: &Effect,
     ) -> Result<Option<BranchState>, Refusal> {
         let Effect::Push { repo, updates } = inverse else {
-            if dialect::stands(access.endpoint.dialect, access, &done.effect, &done.made).await? {
+            if dialect::is_open(access.endpoint.dialect, access, &done.effect, &done.made).await? {
                 return Ok(None);
             }
             return Err(Refusal::not_granted(

@@ -44,7 +44,6 @@ impl Exchange<'_> {
         };
         let (mut headers, marker) = (outgoing.headers.clone(), reservation.id().marker());
         if let Some(keys) = &outgoing.access.endpoint.service.idempotency {
-            // A key in the provider's own header is the client's too, but the ledger knows nothing of it.
             let key = outgoing
                 .idempotency_key
                 .clone()

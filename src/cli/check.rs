@@ -25,6 +25,10 @@ impl Command {
         if is_settings(&file.source.text) {
             let services = Settings::load(Some(&self.file.file))?.service_names();
             writeln!(out, "{name}: valid settings; services: {services}")?;
+            writeln!(
+                out,
+                "Credentials and certificate files are read when `serve` starts."
+            )?;
             return Ok(());
         }
         // A running broker knows the services in force; without one, the settings stand for them.

@@ -93,16 +93,15 @@ impl Command {
                 reason,
                 ..
             } => {
-                writeln!(
-                    out,
-                    "{}",
-                    broker
+                describe(
+                    &broker
                         .call(ResolveEffect {
                             effect,
                             applied,
-                            note: reason.note()
+                            note: reason.note(),
                         })
-                        .await?
+                        .await?,
+                    out,
                 )?;
             }
             Self::Undo { effect, reason } => {

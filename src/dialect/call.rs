@@ -35,6 +35,8 @@ pub struct Call {
     pub voice: Option<Box<dyn Voice>>,
     /// The answer may redirect to a store on any host.
     pub download: bool,
+    /// The upstream gave out this very URL, and these headers for it. Neither is the client's credential.
+    pub signed: Option<HeaderMap>,
 }
 
 pub struct Outbound {
@@ -75,8 +77,24 @@ type Apply = Box<dyn FnOnce(&[u8]) -> Result<Edited, Refusal> + Send + Sync>;
 
 pub struct Edited {
     pub body: Bytes,
-    /// URLs in the answer that the client must be able to GET.
-    pub links: Vec<Uri>,
+    pub links: Vec<Pointer>,
+}
+
+/// A request that an answer tells the client to make, such as the transfer of an LFS object.
+pub struct Pointer {
+    pub url: Uri,
+    pub step: Step,
+}
+
+#[derive(Clone)]
+pub struct Step {
+    pub method: Method,
+    /// What the request would do on the forge that pointed to it.
+    pub effect: Arc<Effect>,
+    /// The broker adds these, since a credential may be among them.
+    pub headers: HeaderMap,
+    /// Sent in place of the client's, unless the effect is an upload.
+    pub body: Bytes,
 }
 
 /// An upstream's answer, scrubbed and read whole.
@@ -109,6 +127,37 @@ impl From<Call> for Route {
     }
 }
 
+impl Step {
+    pub fn download() -> Self {
+        Self {
+            method: Method::GET,
+            effect: Effect::Download.into(),
+            headers: HeaderMap::new(),
+            body: Bytes::new(),
+        }
+    }
+
+    /// `None` if the request is not the one that was pointed to.
+    pub fn call(self, request: &Request) -> Option<Call> {
+        let outbound = match *self.effect {
+            Effect::Download if request.is_get() => Outbound::as_asked(request, Content::Empty),
+            _ if request.method != self.method => return None,
+            Effect::LfsObject { .. } => Outbound {
+                headers: Some(HeaderMap::new()),
+                ..Outbound::as_asked(request, Content::Client(Bytes::new()))
+            },
+            _ => Outbound {
+                headers: Some(HeaderMap::new()),
+                ..Outbound::as_asked(request, Content::Built(self.body))
+            },
+        };
+        Some(Call {
+            signed: Some(self.headers),
+            ..Call::new(Effect::clone(&self.effect), outbound)
+        })
+    }
+}
+
 impl Outbound {
     pub fn as_asked(request: &Request, content: Content) -> Self {
         Self {
@@ -130,6 +179,7 @@ impl Call {
             edit: None,
             voice: None,
             download: false,
+            signed: None,
         }
     }
 

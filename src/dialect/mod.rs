@@ -17,6 +17,7 @@ mod outcome;
 mod rate_limit;
 mod request;
 mod rest;
+mod setters;
 mod shape;
 mod undo;
 
@@ -24,11 +25,15 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-pub use call::{Answer, Audience, Call, Combine, Content, Edit, Edited, Outbound, ReadBody, Route};
+pub use call::{
+    Answer, Audience, Call, Combine, Content, Edit, Edited, Outbound, Pointer, ReadBody, Route,
+    Step,
+};
 pub use lookup::{Lookup, Query, USER_AGENT};
-pub use outcome::{Made, Objects, Proof, Sought, Usual, Voice, find, stands};
+pub use outcome::{Made, Objects, Proof, Sought, Usual, Voice, find, is_open, stands};
 pub use rate_limit::{Pause, sent_at};
 pub use request::{Request, drop_hop_headers, media_type};
+pub use setters::is_set;
 pub use shape::{Context, Shape};
 pub use undo::undo;
 

@@ -73,6 +73,14 @@ pub trait Objects: Sync {
         None
     }
 
+    /// Where an issue, or a pull request, is shown with its labels and its state.
+    fn item(&self, repo: &RepoName, number: u64, is_pull_request: bool) -> String {
+        format!(
+            "/repos/{repo}/{}/{number}",
+            if is_pull_request { "pulls" } else { "issues" }
+        )
+    }
+
     /// Where to delete the comment that `act` made.
     fn comment(&self, repo: &RepoName, act: &Act, made: &Made) -> Option<String> {
         self.object(repo, act, made)
@@ -191,15 +199,34 @@ pub async fn stands(
     effect: &Effect,
     made: &Made,
 ) -> Result<bool, Refusal> {
+    let ends_when_closed = matches!(effect.act(), Some(Act::PullRequest { .. }));
+    exists(dialect, forge, (effect, made), ends_when_closed).await
+}
+
+/// Whether there is anything left for an undo to close or delete.
+pub async fn is_open(
+    dialect: &dyn Dialect,
+    forge: &dyn Lookup,
+    effect: &Effect,
+    made: &Made,
+) -> Result<bool, Refusal> {
+    exists(dialect, forge, (effect, made), true).await
+}
+
+async fn exists(
+    dialect: &dyn Dialect,
+    forge: &dyn Lookup,
+    (effect, made): (&Effect, &Made),
+    must_be_open: bool,
+) -> Result<bool, Refusal> {
     let Some(path) = object_path(dialect, effect, made) else {
         return Ok(true);
     };
-    let ends_when_closed = matches!(effect.act(), Some(Act::PullRequest { .. }));
     let is_closed = |object: &Value| matches!(object["state"].as_str(), Some("closed" | "merged"));
     Ok(forge
         .json(&path)
         .await?
-        .is_some_and(|object| !(ends_when_closed && is_closed(&object))))
+        .is_some_and(|object| !(must_be_open && is_closed(&object))))
 }
 
 fn object_path(dialect: &dyn Dialect, effect: &Effect, made: &Made) -> Option<String> {

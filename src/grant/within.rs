@@ -113,6 +113,10 @@ fn repo_within(
 
 fn push_within(inner: &PushRule, outer: &PushRule) -> Result<(), Excess> {
     need(inner.branch == outer.branch, "push.branch")?;
+    need(
+        outer.expect.is_none() || inner.expect == outer.expect,
+        "push.expect",
+    )?;
     table(&inner.deletes, &outer.deletes, "push.delete", |_, _| true)?;
     let (inner, outer): (&ContentRules, &ContentRules) = (&inner.contents, &outer.contents);
     need(outer.rewrite || !inner.rewrite, "push.rewrite")?;
@@ -192,7 +196,20 @@ fn http_within<'g>(inner: &HttpRule, outer: &'g Grant) -> Result<Option<&'g Budg
     if inner.write.is_empty() {
         return Ok(None);
     }
-    let wider = fitting().find(|rule| inner.write.iter().all(|route| covered(route, &rule.write)));
+    // The outer grant charges a write to its narrowest route, and so must the inner one.
+    let is_charged_to = |route: &Route, rule: &HttpRule| {
+        let covering = rule.write.iter().filter(|wider| route.is_within(wider));
+        let mut rivals = peers()
+            .filter(|other| other.place != rule.place)
+            .flat_map(|other| &other.write);
+        covering
+            .map(Route::narrowness)
+            .max()
+            .is_some_and(|narrowest| {
+                rivals.all(|rival| rival.narrowness() < narrowest || !route.may_overlap(rival))
+            })
+    };
+    let wider = fitting().find(|rule| inner.write.iter().all(|route| is_charged_to(route, rule)));
     Ok(Some(&wider.ok_or_else(|| Excess("write".into()))?.budget))
 }
 
@@ -399,6 +416,11 @@ mod tests {
                 None,
             ),
             ("write = ['POST /v1/a']", "write = ['* /v1/**']", None),
+            (
+                "write = ['POST /pay/*']",
+                "write = ['POST /**']\n[[http]]\nhost = 'api.example.com'\nwrite = ['POST /pay/big']",
+                Some("write"),
+            ),
             (
                 "write = ['POST /v2/a']",
                 "write = ['* /v1/**']",

@@ -353,6 +353,7 @@ impl Intent {
             note: self.undoes.as_ref().map(|undoing| undoing.note.clone()),
             author: self.author.clone(),
             form: self.form,
+            has_text: !effect.texts().is_empty(),
             undoes: self.undoes.as_ref().map(|undoing| undoing.effect.clone()),
             resend_until: match &scope.service().idempotency {
                 _ if effect.is_idempotent() => Some(Timestamp::MAX),

@@ -18,8 +18,9 @@ impl TaskRecord {
     pub(super) fn account(&mut self, budget: &Budget) -> &mut Account {
         let opened = || Account {
             spent: 0,
-            limit: budget.limit,
-            raised: false,
+            first: budget.limit,
+            asked: budget.limit,
+            raised: None,
             draws_on: None,
             routes: Vec::new(),
         };
@@ -31,12 +32,11 @@ impl TaskRecord {
 
 impl Account {
     /// A grant can ask for less than the task has, but only an operator gives more.
-    pub fn limit_under(&self, budget: &Budget) -> u32 {
-        if self.raised {
-            self.limit
-        } else {
-            self.limit.min(budget.limit)
-        }
+    pub fn limit(&self) -> u32 {
+        let raised = self.raised.filter(|(asked, _)| self.asked >= *asked);
+        self.first
+            .min(self.asked)
+            .max(raised.map_or(0, |(_, to)| to))
     }
 }
 
@@ -49,8 +49,8 @@ pub fn spend(
 ) -> Result<std::result::Result<Vec<Charge>, Refusal>> {
     let mut next = task.parent.clone();
     let own = task.account(budget);
-    if own.spent >= own.limit_under(budget) {
-        return Ok(Err(budget.exhausted(own.limit_under(budget), None)));
+    if own.spent >= own.limit() {
+        return Ok(Err(budget.exhausted(own.limit(), None)));
     }
     let mut charges = vec![Charge {
         task: name.clone(),
@@ -63,8 +63,8 @@ pub fn spend(
     while let Some(name) = next {
         let mut ancestor: TaskRecord = records.require(&name)?;
         if let Some(account) = ancestor.budgets.get_mut(&drawn) {
-            if account.spent >= account.limit {
-                return Ok(Err(budget.exhausted(account.limit, Some(&name))));
+            if account.spent >= account.limit() {
+                return Ok(Err(budget.exhausted(account.limit(), Some(&name))));
             }
             account.spent += 1;
             charges.push(Charge {
@@ -123,20 +123,20 @@ pub fn raise(
             quoted(asked)
         )));
     };
-    if to <= account.limit {
+    if to <= account.limit() {
         return Ok(Err(format!(
             "the limit on {budget} is {} already",
-            account.limit
+            account.limit()
         )));
     }
     let raise = Raise {
         budget: budget.clone(),
-        from: account.limit,
+        from: account.limit(),
         to,
         note,
         at,
     };
-    (account.limit, account.raised) = (to, true);
+    account.raised = Some((account.asked, to));
     task.raises.push(raise.clone());
     records.put(name, &task)?;
     Ok(Ok(raise))

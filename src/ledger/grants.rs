@@ -52,12 +52,12 @@ pub fn issue(
         lineage,
     } = issue;
     let mut task: TaskRecord = records.get(&grant.task)?.unwrap_or_default();
-    let in_force = grant
-        .budgets()
-        .map(|budget| (budget.clone(), task.account(budget).limit));
-    let capped = in_force
-        .filter(|(budget, limit)| *limit < budget.limit)
-        .collect();
+    let mut capped = Vec::new();
+    for budget in grant.budgets() {
+        let account = task.account(budget);
+        account.asked = budget.limit;
+        capped.extend((account.limit() < budget.limit).then(|| (budget.clone(), account.limit())));
+    }
     if let Err(refusal) = keep_order(&mut task, &grant) {
         return Ok(Err(refusal));
     }

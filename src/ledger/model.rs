@@ -122,9 +122,11 @@ pub struct TaskRecord {
 pub struct Account {
     /// With what the task's descendants have spent.
     pub spent: u32,
-    /// As the task first had it, unless an operator has `raised` it.
-    pub limit: u32,
-    pub raised: bool,
+    /// The limit as the task first had it, and as its latest grant has it.
+    pub first: u32,
+    pub asked: u32,
+    /// What the grant asked for when an operator raised it, and to what.
+    pub raised: Option<(u32, u32)>,
     /// The parent's budget that covers this one, where that has another name.
     pub draws_on: Option<Arc<str>>,
     /// For an `[[http]]` rule, the write routes that it last had.
@@ -197,6 +199,8 @@ pub struct EffectRecord {
     /// Who or what settled it after it was unknown, and why.
     pub note: Option<String>,
     pub author: Option<String>,
+    /// It carried text, which is not kept, so the state of an object can't show that it was applied.
+    pub has_text: bool,
     /// The form of the route that its stored answer came over.
     pub form: Option<Digest>,
     /// The effect that this one compensates for.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     EffectId, EffectRecord, GrantRecord, Ledger, Result, Standing, TaskRecord,
-    model::{Attempt, Due, Listed, Refused},
+    model::{Attempt, Due, Listed, Open, Refused},
     records::Records,
 };
 use crate::{dialect::Answer, effect::TaskName};
@@ -79,6 +79,7 @@ fn forget_effects(
             record.filter(|record| record.settled_at.is_some_and(|at| at < before))
         {
             records.release_claims(&record)?;
+            records.remove::<Open>(id);
             records.remove::<Answer>(id);
             records.remove::<EffectRecord>(id);
             records.remove::<Listed>(&format!("{name}\0{id}"));

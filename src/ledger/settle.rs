@@ -28,6 +28,7 @@ impl Outcome {
     #[must_use]
     pub fn after_doubt(self, effect: &Effect) -> Self {
         let deletes = matches!(effect, Effect::Undo { .. })
+            || matches!(effect.act(), Some(Act::Label { labels, .. }) if labels.add.is_empty())
             || matches!(effect, Effect::Http { method, .. } if method == "DELETE");
         let state = match (self.state, self.status.map(|status| status.as_u16())) {
             (State::Failed, Some(404 | 410)) if deletes => State::Committed,

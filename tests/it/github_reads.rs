@@ -338,7 +338,7 @@ fn public_repositories_are_read_with_no_credential() {
 }
 
 #[test]
-fn lfs_objects_download_and_an_upload_is_refused_clearly() {
+fn lfs_objects_go_to_and_from_a_store_on_another_host() {
     let Some(github) = GitHub::start().filter(|_| has("git-lfs")) else {
         return;
     };
@@ -352,12 +352,32 @@ fn lfs_objects_download_and_an_upload_is_refused_clearly() {
     agent.git("lfs install --local; git pull -q");
     assert_eq!(agent.ok("cat work/a.bin"), "Big data");
     agent.ok("echo New > work/b.bin");
+    assert_eq!(Some(agent.push_work()), repo.tip(BRANCH));
+    let stored = |name: &str| {
+        let oid = agent.ok(&format!("sha256sum work/{name} | cut -c1-64"));
+        ["", "-verify"]
+            .map(|end| std::fs::read_to_string(disk.join(format!("lfs-{oid}{end}"))).ok())
+    };
+    assert!(matches!(stored("b.bin"), [Some(text), Some(_)] if text == "New\n"));
+
+    let batch = format!(
+        r#"{{"operation":"upload","objects":[{{"oid":"{}","size":1}}]}}"#,
+        "0".repeat(64)
+    );
+    let answer = agent
+        .curl(&format!(
+            "{JSON} -d '{batch}' {}/info/lfs/objects/batch",
+            repo.url
+        ))
+        .is(200);
+    assert!(!answer.text().contains("RemoteAuth"), "{answer:?}");
+    agent.ok(&format!("echo {} > work/c.bin", agent.token()));
     agent.commit();
     agent.git_fails(
-        &format!("push origin HEAD:{BRANCH}"),
-        &["request_not_granted", "uploading Git LFS objects"],
+        &format!("-c lfs.transfer.maxRetries=1 push origin HEAD:{BRANCH}"),
+        &["secret_detected"],
     );
-    assert_eq!(repo.tip(BRANCH), None);
+    assert_eq!(stored("c.bin"), [None, None]);
 }
 
 #[test]

@@ -116,6 +116,32 @@ fn a_setter_is_sent_again_and_holds_the_opposing_write_until_it_is_known() {
 }
 
 #[test]
+fn a_setter_that_was_applied_is_found_by_the_state_that_it_set() {
+    let Some(work) = Work::on(Gitea::relayed()) else {
+        return;
+    };
+    work.post("/pulls", PULL).is(201);
+    (0..2).for_each(|_| work.gitea.relay().fail(Fault::Status(502)));
+    let close = format!(
+        "-X PATCH {}",
+        work.posting("/pulls/2", r#"{"state":"closed"}"#)
+    );
+    work.agent.curl(&close).stopped(409, "effect_unknown");
+    until_committed(&work.broker);
+}
+
+#[test]
+fn a_key_in_the_providers_own_header_is_the_clients_key() {
+    let api = Api::with(KEYS, RULES, numbered());
+    let replayed = [(); 2].map(|()| {
+        api.invoice("-d a -H 'X-Request-Id: one'")
+            .is(200)
+            .replayed()
+    });
+    assert_eq!((replayed, api.mock.writes()), ([false, true], 1));
+}
+
+#[test]
 fn a_pull_request_waits_for_the_tasks_own_push() {
     let Some(work) = Work::on(Gitea::relayed()) else {
         return;

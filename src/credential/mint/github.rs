@@ -109,12 +109,17 @@ fn permissions(rights: Rights, installed: &Value) -> Map<String, Value> {
     let level = |writes| Some(if writes { "write" } else { "read" });
     // A number does not say whether it is an issue or a pull request.
     let on_either = rights.on_others;
+    // What an earlier attempt opened is the task's own too.
+    let on_own = rights.comments || rights.labels;
     let wanted = [
         // `resolveReviewThread` is forbidden to an App without it.
         ("contents", level(rights.push || rights.resolve_threads)),
         ("workflows", rights.workflows.then_some("write")),
-        ("pull_requests", level(rights.pull_requests || on_either)),
-        ("issues", level(rights.open_issues || on_either)),
+        ("pull_requests", level(rights.pull_requests || on_own)),
+        (
+            "issues",
+            level(rights.open_issues || on_either || on_own && !rights.pull_requests),
+        ),
         ("actions", level(rights.jobs)),
         ("checks", level(false)),
         ("statuses", level(false)),

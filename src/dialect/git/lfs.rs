@@ -1,12 +1,15 @@
 //! Git LFS: the batch API, and the object URLs that it hands out.
 
 use bytes::Bytes;
-use http::Method;
+use http::{HeaderMap, HeaderValue, Method, header};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    dialect::{Call, Content, Edited, Outbound, Request, Route, forge, json},
+    dialect::{
+        Call, Content, Edited, Outbound, Pointer, Request, Route, Step, drop_hop_headers, forge,
+        json, lookup::USER_AGENT,
+    },
     effect::{Code, Digest, Effect, Refusal, RepoName},
 };
 
@@ -61,13 +64,14 @@ pub fn classify(
         (&Method::POST, ["objects", "batch"]) => Ok(Route::body(Some(repo.clone()), move |body| {
             let (batch, outbound) = rebuilt::<Batch>(body, outbound)?;
             let downloads = batch.operation == Operation::Download;
+            let uploads_to = (!downloads).then(|| repo.clone());
             let effect = if downloads {
                 Effect::Read { repo }
             } else {
                 prepares(repo)
             };
             Ok(Call::new(effect, outbound)
-                .edited(without_credentials)
+                .edited(move |body| without_credentials(body, uploads_to))
                 .into())
         })),
         (&Method::POST, ["verify"]) => Ok(Route::body(Some(repo.clone()), move |body| {
@@ -109,29 +113,82 @@ fn rebuilt<T: Serialize + for<'de> Deserialize<'de>>(
     Ok((parsed, outbound.carrying(MEDIA_TYPE, content)?))
 }
 
-/// Forges put a credential, ours or one made from it, beside each object's URL.
-fn without_credentials(body: &[u8]) -> Result<Edited, Refusal> {
+/// Forges put a credential, ours or one made from it, beside each object's URL. The broker keeps it.
+fn without_credentials(body: &[u8], uploads_to: Option<RepoName>) -> Result<Edited, Refusal> {
     let mut batch: Value = serde_json::from_slice(body)
         .map_err(|_| Refusal::new(Code::UpstreamFailed, "The forge's LFS answer is not JSON."))?;
     let mut links = Vec::new();
-    let objects = batch
+    for entry in batch
         .get_mut("objects")
         .and_then(Value::as_array_mut)
         .into_iter()
-        .flatten();
-    for (name, action) in objects
-        .filter_map(|object| object.get_mut("actions")?.as_object_mut())
         .flatten()
     {
-        if let Some(headers) = action.get_mut("header").and_then(Value::as_object_mut) {
-            headers.retain(|name, _| !name.eq_ignore_ascii_case("authorization"));
-        }
-        if name == "download" {
-            links.extend(action["href"].as_str().and_then(|href| href.parse().ok()));
+        let object = Object::deserialize(&*entry).ok();
+        for (name, action) in entry
+            .get_mut("actions")
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
+        {
+            links.extend(
+                object
+                    .as_ref()
+                    .and_then(|object| pointer(name, action, object, uploads_to.clone())),
+            );
+            if let Some(headers) = action.get_mut("header").and_then(Value::as_object_mut) {
+                headers.retain(|name, _| {
+                    matches!(&*name.to_ascii_lowercase(), "accept" | "transfer-encoding")
+                });
+            }
         }
     }
     Ok(Edited {
         body: batch.to_string().into(),
         links,
+    })
+}
+
+fn pointer(
+    name: &str,
+    action: &Value,
+    object: &Object,
+    uploads_to: Option<RepoName>,
+) -> Option<Pointer> {
+    let given = action["header"].as_object().into_iter().flatten();
+    let given =
+        given.filter_map(|(name, value)| Some((name.parse().ok()?, value.as_str()?.parse().ok()?)));
+    let mut headers: HeaderMap = given.collect();
+    drop_hop_headers(&mut headers, |name| {
+        matches!(name, "host" | "content-length")
+    });
+    let Object { oid, size } = *object;
+    let (method, effect, media_type) = match (name, uploads_to) {
+        ("download", None) => (Method::GET, Effect::Download, None),
+        ("upload", Some(repo)) => (
+            Method::PUT,
+            Effect::LfsObject { repo, oid, size },
+            Some("application/octet-stream"),
+        ),
+        ("verify", Some(repo)) => (Method::POST, Effect::PreparePush { repo }, Some(MEDIA_TYPE)),
+        _ => return None,
+    };
+    if let Some(media_type) = media_type {
+        headers
+            .entry(header::CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static(media_type));
+        headers
+            .entry(header::USER_AGENT)
+            .or_insert(HeaderValue::from_static(USER_AGENT));
+    }
+    let step = Step {
+        method,
+        effect: effect.into(),
+        headers,
+        body: serde_json::to_vec(object).ok()?.into(),
+    };
+    Some(Pointer {
+        url: action["href"].as_str()?.parse().ok()?,
+        step,
     })
 }

@@ -19,7 +19,7 @@ use super::{
     Asked, Dialect, Incoming, Lookup, Made, Objects, Outbound, Route, forge, git,
     lookup::USER_AGENT,
 };
-use crate::effect::{Commit, Effect, Refusal, RepoName};
+use crate::effect::{Commit, Refusal, RepoName};
 
 /// Besides those that pass to every forge.
 const PASSED: [HeaderName; 2] = [
@@ -46,7 +46,7 @@ impl Dialect for GitHub {
         match (below_root.filter(|_| request.origin == *api), &path[..]) {
             (Some(path), _) => rest(incoming, path),
             (None, [owner, name, rest @ ..]) if is_main_host && git::is_route(rest) => {
-                git::classify(service, request, &[owner, name], rest).map(without_lfs_uploads)
+                git::classify(service, request, &[owner, name], rest)
             }
             (None, path) => files::classify(incoming, path),
         }
@@ -107,24 +107,4 @@ fn to_api(incoming: &Incoming<'_>, root: &str, rest: &[&str]) -> Result<Outbound
         );
     }
     Ok(outbound)
-}
-
-/// GitHub has LFS objects sent to a store that strangers share, where no check of ours can stand.
-fn without_lfs_uploads(route: Route) -> Route {
-    let Route::Body(repo, read) = route else {
-        return route;
-    };
-    Route::body(repo, |body| match read(body)? {
-        Route::Call(call)
-            if matches!(*call.effect, Effect::PreparePush { .. })
-                && call.outbound.target.path().ends_with("/objects/batch") =>
-        {
-            Err(
-                Refusal::not_granted("No grant allows uploading Git LFS objects to GitHub.")
-                    .by("repo")
-                    .next("Leave the files that LFS tracks as they are, and push the rest."),
-            )
-        }
-        route => Ok(route),
-    })
 }

@@ -38,6 +38,15 @@ impl Objects for GitLab {
         Some(format!("{}/{id}", self.list(repo, act)?))
     }
 
+    fn item(&self, repo: &RepoName, number: u64, is_pull_request: bool) -> String {
+        let item = if is_pull_request {
+            Item::MergeRequest(number)
+        } else {
+            Item::Issue(number)
+        };
+        format!("{}/{}", project::path(repo), path_of(item))
+    }
+
     fn comment(&self, repo: &RepoName, act: &Act, made: &Made) -> Option<String> {
         let (Act::Comment { on, .. } | Act::Reply { on, .. }) = act else {
             return None;

@@ -142,7 +142,13 @@ impl Gitea {
         let email = format!("{name}@example.test");
         let user = json!({"username": name, "email": email, "password": random(),
                           "must_change_password": false});
-        self.send("POST", "/admin/users", user);
+        let url = format!("{}/api/v1/admin/users", self.url);
+        let reply = self.as_admin(&format!("{JSON} -d '{user}' {url}"));
+        // Tests share the server, so another may have added this name.
+        assert!(
+            reply.status == 201 || reply.text().contains("already exists"),
+            "{reply:?}"
+        );
         name.to_owned()
     }
 

@@ -38,6 +38,12 @@ pub fn handler(
         } else {
             format!("Bearer {}", *CANARY)
         };
+        if let Some((repo, oid)) = url
+            .strip_prefix(&format!("https://{STORE}/"))
+            .and_then(|path| path.split_once("/upload/"))
+        {
+            return store_object(&state.lock(), repo, oid, &request);
+        }
         let is_known = match header(&request, "authorization") {
             "" => false,
             given if given == expected && !url.contains(STORE) => true,
@@ -110,8 +116,13 @@ fn download(state: &State, repo: &str, what: &[&str]) -> Answer {
 
 fn lfs_batch(repo: &str, batch: &Value) -> Answer {
     let objects = list(&batch["objects"]).map(|object| {
-        let action = json!({"href": signed(repo, &format!("lfs/{}", text(&object["oid"])))});
-        json!({"oid": object["oid"], "size": object["size"], "actions": {text(&batch["operation"]): action}})
+        let oid = text(&object["oid"]);
+        let step = |what: &str| json!({"href": signed(repo, &format!("upload/{oid}{what}")), "header": {"Authorization": UPLOAD_KEY}});
+        let actions = match batch["operation"].as_str() {
+            Some("upload") => json!({"upload": step(""), "verify": step("/verify")}),
+            _ => json!({"download": {"href": signed(repo, &format!("lfs/{oid}"))}}),
+        };
+        json!({"oid": oid, "size": object["size"], "actions": actions})
     });
     let body = json!({"objects": objects.collect::<Vec<_>>()}).to_string();
     answer(
@@ -119,6 +130,20 @@ fn lfs_batch(repo: &str, batch: &Value) -> Answer {
         &[("content-type", "application/vnd.git-lfs+json")],
         body,
     )
+}
+
+/// What the store wants with an upload. GitHub gives it out in the batch answer.
+const UPLOAD_KEY: &str = "RemoteAuth for-uploads";
+
+fn store_object(state: &State, repo: &str, what: &str, request: &Request<Bytes>) -> Answer {
+    if header(request, "authorization") != UPLOAD_KEY {
+        return failure(403, "Signature does not match");
+    }
+    let file = state
+        .disk
+        .path(&format!("{repo}.git/lfs-{}", what.replace('/', "-")));
+    std::fs::write(file, request.body())?;
+    answer(200, &[], "")
 }
 
 pub fn signed(repo: &str, what: &str) -> String {
