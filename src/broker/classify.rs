@@ -50,6 +50,9 @@ impl Exchange<'_> {
         }
         let link = self.session.links.find(&request.origin, &request.target);
         if let Some(call) = link.and_then(|link| followed(request, link)) {
+            if call.call.effect.repo().is_some() {
+                self.trail.shape = Shape::Lfs;
+            }
             return Ok(Calls::One(call));
         }
         let (service, path) = grant.service_for(&request.origin, &request.target)?;

@@ -136,7 +136,7 @@ pub fn raise(
         note,
         at,
     };
-    account.raised = Some((account.asked, to));
+    account.raised = Some((account.first.min(account.asked), to));
     task.raises.push(raise.clone());
     records.put(name, &task)?;
     Ok(Ok(raise))

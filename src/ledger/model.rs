@@ -125,7 +125,7 @@ pub struct Account {
     /// The limit as the task first had it, and as its latest grant has it.
     pub first: u32,
     pub asked: u32,
-    /// What the grant asked for when an operator raised it, and to what.
+    /// What grants allowed when an operator raised it, and to what. A grant for less undoes that.
     pub raised: Option<(u32, u32)>,
     /// The parent's budget that covers this one, where that has another name.
     pub draws_on: Option<Arc<str>>,
