@@ -10,6 +10,10 @@ use crate::effect::{Effect, Origin, Refusal, RepoName, Target};
 
 /// A classified request, or what it takes to get further. Where a step names a repository, it is
 /// taken only if that repository is granted.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large variant is the usual one"
+)]
 pub enum Route {
     Call(Call),
     /// Each is an effect of its own, sent as a request of its own.
