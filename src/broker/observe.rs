@@ -155,11 +155,12 @@ impl Exchange<'_> {
         else {
             return Ok(());
         };
-        // With no base, any history would pass; that is right only in a repository with none.
-        if tips.base.is_none() && state.expected.is_none() {
+        // With no base, any history would pass and no file would count as inherited. That is
+        // right only while the repository has no other branch.
+        if tips.base.is_none() {
             let branches =
                 read_refs(access, &repo.name, &["refs/heads/".into()], Some(new)).await?;
-            if !branches.is_empty() {
+            if branches.has_other_than(&rule.branch.full_ref()) {
                 let message = format!(
                     "The branch that {} should start from does not exist.",
                     rule.branch

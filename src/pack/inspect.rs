@@ -32,7 +32,7 @@ pub struct Push<'a> {
     /// The expected revision, already checked.
     pub old: Option<Revision>,
     pub new: Revision,
-    /// The base branch's tip, or the pinned commit. `None` only in an empty repository.
+    /// The base branch's tip, or the pinned commit. `None` only if there is no other branch.
     pub base: Option<Revision>,
     /// Whether a new branch must descend from `base` itself.
     pub base_pinned: bool,

@@ -125,6 +125,17 @@ fn an_empty_repository_takes_a_first_push() {
 }
 
 #[test]
+fn a_branch_whose_base_is_gone_takes_no_push() {
+    let Some(gitea) = Gitea::find() else { return };
+    let repo = gitea.project();
+    repo.change("release", "save");
+    let task = Pusher::at(&gitea, repo, "base = 'release'");
+    task.lands("put src/a; save");
+    task.repo.meanwhile("git push -q origin :release");
+    task.refused("put src/a; save", &["stale_base", "does not exist"]);
+}
+
+#[test]
 fn a_sha256_repository_is_inspected_alike() {
     let Some(gitea) = Gitea::find() else { return };
     let task = Pusher::at(&gitea, gitea.repo_with("sha256", true), SOURCES);

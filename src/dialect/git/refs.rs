@@ -35,6 +35,10 @@ impl Refs {
     pub fn is_empty(&self) -> bool {
         self.tips.is_empty()
     }
+
+    pub fn has_other_than(&self, full_ref: &str) -> bool {
+        self.tips.keys().any(|name| name != full_ref)
+    }
 }
 
 /// Reads the refs that start with `prefixes`. Any `known` id of the repository tells its hash
