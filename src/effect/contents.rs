@@ -15,7 +15,7 @@ pub struct Contents {
     pub commits: Vec<NewCommit>,
     /// Sorted by path. The same change to a path is listed once, however many commits make it.
     pub changes: Vec<Change>,
-    /// The size of all new file versions and commit messages.
+    /// The size of all new file versions and commits.
     pub bytes: u64,
     pub leaks: Vec<Leak>,
     /// Objects in the pack that the pushed commit does not lead to.

@@ -6,6 +6,14 @@ use std::io::{self, BufRead, Read};
 use flate2::{Decompress, FlushDecompress, Status};
 
 use super::{fault::invalid, shelf::Span};
+use crate::effect::Refusal;
+
+/// However little a delta's instruction yields, it takes about as long as hashing this many bytes.
+const LEAST_STEP: u64 = 16;
+const LEAST_SHELVED_COPY: u64 = 256;
+
+/// Counts work, in bytes, that the size of a delta's result does not show.
+type Surcharge<'a> = &'a dyn Fn(u64) -> Result<(), Refusal>;
 
 /// Yields exactly the declared bytes of one zlib stream, and leaves the input just after it.
 pub struct Inflated<'a, R> {
@@ -61,6 +69,7 @@ pub struct Patched<'a, R> {
     /// The bytes of the result that no instruction has covered yet.
     uncovered: u64,
     step: Step<'a>,
+    surcharge: Surcharge<'a>,
 }
 
 enum Step<'a> {
@@ -69,7 +78,7 @@ enum Step<'a> {
 }
 
 impl<'a, R: BufRead> Patched<'a, R> {
-    pub fn new(mut delta: R, base: Span<'a>) -> io::Result<Self> {
+    pub fn new(mut delta: R, base: Span<'a>, surcharge: Surcharge<'a>) -> io::Result<Self> {
         if read_size(&mut delta)? != base.size() {
             return Err(invalid("a delta does not fit its base"));
         }
@@ -80,6 +89,7 @@ impl<'a, R: BufRead> Patched<'a, R> {
             size,
             uncovered: size,
             step: Step::Insert(0),
+            surcharge,
         })
     }
 
@@ -104,6 +114,13 @@ impl<'a, R: BufRead> Patched<'a, R> {
         };
         let uncovered = self.uncovered.checked_sub(size);
         self.uncovered = uncovered.ok_or_else(|| invalid("a delta exceeds its declared size"))?;
+        let least = match &step {
+            Step::Copy(part) if !part.is_in_memory() => LEAST_SHELVED_COPY,
+            _ => LEAST_STEP,
+        };
+        if size < least {
+            (self.surcharge)(least - size).map_err(io::Error::other)?;
+        }
         Ok(step)
     }
 

@@ -37,6 +37,16 @@ pub struct Diff {
     pub missing: Vec<ObjectId>,
 }
 
+impl Diff {
+    pub fn deleted_blobs(&self) -> impl Iterator<Item = ObjectId> {
+        let deletions = self
+            .edits
+            .iter()
+            .filter(|edit| edit.action == Action::Delete);
+        deletions.flat_map(|edit| &edit.before).copied()
+    }
+}
+
 /// The work of all the diffs of a push. A few trees can name each other so often that they spell
 /// out billions of paths, so the size of the pack does not bound it.
 #[derive(Default)]

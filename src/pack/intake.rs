@@ -82,7 +82,7 @@ impl<'a, 's> Intake<'a, 's> {
 
     /// Counts a declared size, before any of it is inflated.
     pub fn charge(&self, size: u64) -> Result<(), Refusal> {
-        let (each, all) = (self.limits.object_bytes, self.limits.expanded_bytes);
+        let each = self.limits.object_bytes;
         if size > each {
             return Err(Refusal::too_large(
                 "The size of an object",
@@ -90,6 +90,12 @@ impl<'a, 's> Intake<'a, 's> {
                 "push.object_bytes",
             ));
         }
+        self.spend(size)
+    }
+
+    /// Counts bytes, or work that is worth as many, against the limit for the whole pack.
+    pub fn spend(&self, size: u64) -> Result<(), Refusal> {
+        let all = self.limits.expanded_bytes;
         if self
             .expanded
             .fetch_add(size, Ordering::Relaxed)
@@ -130,9 +136,11 @@ impl<'a, 's> Intake<'a, 's> {
         let (body, secrets) = if size <= BLOB_IN_MEMORY {
             let bytes = read_all(size, content).map_err(unreadable)?;
             hasher.update(&bytes);
-            let found = scanner.into_iter().flat_map(|scanner| scanner.find(&bytes));
-            let secrets = found.map(|found| Secret::new(found.rule, &bytes[found.range]));
-            let secrets = secrets.collect();
+            // Most blobs hold no secret, and `find` tells that without a copy.
+            let secrets = scanner
+                .filter(|scanner| scanner.find(&bytes).next().is_some())
+                .map_or(Ok(Vec::new()), |scanner| secrets_in(scanner, &*bytes));
+            let secrets = secrets.map_err(unreadable)?;
             (Some(Body::Memory(bytes)), secrets)
         } else {
             let (start, copy) = (spill.end(), (keep || stored).then_some(spill));
@@ -185,6 +193,7 @@ impl<'a, 's> Intake<'a, 's> {
     }
 }
 
+/// Every version of a file goes through this, so that all are cut off at the same count.
 pub fn secrets_in(scanner: &Scanner, content: impl Read) -> io::Result<Vec<Secret>> {
     let found = scanner.find_in(content)?;
     Ok(found

@@ -8,12 +8,16 @@ use gix_hash::ObjectId;
 
 use super::{
     diff::{CHANGE_OVERHEAD, Edit},
-    fault::unreadable,
+    fault::{too_complex, unreadable},
     intake::secrets_in,
     objects::Objects,
     store::{Secret, Store},
 };
-use crate::effect::{Action, Leak, Name, Place, Refusal, secrets::Scanner};
+use crate::effect::{Leak, Name, Place, Refusal, secrets::Scanner};
+
+/// One blob can stand at many paths, so the secrets of a pack bound neither of these.
+const MOST_LEAKS: usize = 1000;
+const MOST_COMPARED: usize = 4_000_000;
 
 /// New file versions that hold a secret, or that were not in the pack to be scanned.
 #[derive(Default)]
@@ -38,7 +42,7 @@ impl Suspects {
         &mut self,
         id: ObjectId,
         fresh: &[(&Edit, ObjectId)],
-        edits: &[Edit],
+        deleted: Vec<ObjectId>,
         pushed: &Store,
     ) -> usize {
         let files: Vec<_> = fresh
@@ -53,8 +57,6 @@ impl Suspects {
         if files.is_empty() {
             return 0;
         }
-        let deletions = edits.iter().filter(|edit| edit.action == Action::Delete);
-        let deleted: Vec<_> = deletions.flat_map(|edit| &edit.before).copied().collect();
         let paths: usize = files
             .iter()
             .map(|file| file.path.len() + CHANGE_OVERHEAD)
@@ -73,13 +75,12 @@ impl Suspects {
         let mut scans = Scans {
             scanner,
             by_blob: std::mem::take(&mut objects.pushed.secrets),
+            compared: 0,
         };
         let mut earlier = Vec::new();
         for commit in &mut self.0 {
             scans.scan(commit.files.iter().map(|file| &file.blob), objects)?;
-            commit
-                .files
-                .retain(|file| scans.of(&[file.blob]).next().is_some());
+            commit.files.retain(|file| !scans.of(&file.blob).is_empty());
             if commit.files.iter().all(|file| !file.before.is_empty()) {
                 commit.deleted.clear();
             }
@@ -88,26 +89,32 @@ impl Suspects {
         }
         objects.fetch_blobs(earlier.clone())?;
         scans.scan(earlier.iter(), objects)?;
+        self.leaks(scans)
+    }
 
+    fn leaks(self, mut scans: Scans) -> Result<Vec<Leak>, Refusal> {
         let mut leaks = Vec::new();
         for commit in self.0 {
-            let moved: HashSet<_> = scans.of(&commit.deleted).collect();
+            let moved = scans.gather(&commit.deleted)?;
             for file in commit.files {
-                let held: HashSet<_> = scans.of(&file.before).collect();
+                let held = scans.gather(&file.before)?;
                 let excused = if file.before.is_empty() {
                     &moved
                 } else {
                     &held
                 };
-                let blob = [file.blob];
-                let added = scans.of(&blob).filter(|secret| !excused.contains(secret));
+                let secrets = scans.gather(&[file.blob])?;
+                let added = secrets.difference(excused);
                 for rule in BTreeSet::from_iter(added.map(|secret| secret.rule)) {
-                    let place = Place::File(name(scanner, file.path.clone()).0);
+                    let place = Place::File(name(scans.scanner, file.path.clone()).0);
                     leaks.push(Leak {
                         rule,
                         commit: commit.id.into(),
                         place,
                     });
+                    if leaks.len() == MOST_LEAKS {
+                        return Ok(leaks);
+                    }
                 }
             }
         }
@@ -118,6 +125,7 @@ impl Suspects {
 struct Scans<'a> {
     scanner: &'a Scanner,
     by_blob: HashMap<ObjectId, Vec<Secret>>,
+    compared: usize,
 }
 
 impl Scans<'_> {
@@ -138,12 +146,17 @@ impl Scans<'_> {
         Ok(())
     }
 
-    fn of(&self, blobs: &[ObjectId]) -> impl Iterator<Item = Secret> {
-        blobs
-            .iter()
-            .filter_map(|id| self.by_blob.get(id))
-            .flatten()
-            .copied()
+    fn of(&self, blob: &ObjectId) -> &[Secret] {
+        self.by_blob.get(blob).map_or(&[], Vec::as_slice)
+    }
+
+    /// The secrets of some blobs, for one comparison.
+    fn gather(&mut self, blobs: &[ObjectId]) -> Result<HashSet<Secret>, Refusal> {
+        self.compared += blobs.iter().map(|id| self.of(id).len()).sum::<usize>();
+        if self.compared > MOST_COMPARED {
+            return Err(too_complex("its files hold too many secrets to compare"));
+        }
+        Ok(blobs.iter().flat_map(|id| self.of(id)).copied().collect())
     }
 }
 

@@ -86,6 +86,11 @@ impl io::Write for &Shelf<'_> {
 /// Bytes that can be read from any offset, by several readers at once.
 pub trait Source: Sync {
     fn read_from(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// Whether a read is sure to take no lock and no system call.
+    fn is_in_memory(&self) -> bool {
+        false
+    }
 }
 
 impl Source for File {
@@ -97,6 +102,10 @@ impl Source for File {
 impl Source for Vec<u8> {
     fn read_from(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         self.get(offset as usize..).unwrap_or_default().read(buffer)
+    }
+
+    fn is_in_memory(&self) -> bool {
+        true
     }
 }
 
@@ -130,6 +139,10 @@ impl<'a> Span<'a> {
 
     pub fn size(&self) -> u64 {
         self.range.end.saturating_sub(self.range.start)
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.source.is_in_memory()
     }
 
     /// `None` if the part is not wholly inside this span.

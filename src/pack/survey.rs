@@ -104,7 +104,7 @@ impl Survey<'_> {
             place: Place::Commit,
         };
         self.contents.leaks.extend(rules.into_iter().map(leak));
-        self.contents.bytes += commit.message.len() as u64;
+        self.contents.bytes += content.len() as u64;
         self.reached.mark(&id, &objects.pushed);
         Ok(())
     }
@@ -178,20 +178,19 @@ impl Survey<'_> {
         for tree in &diff.trees {
             self.reached.mark(tree, &objects.pushed);
         }
-        // A blob that a parent holds is only moved: it was checked, or the base has it.
-        let held: HashSet<_> = diff.edits.iter().flat_map(|edit| &edit.before).collect();
+        // A blob that stays in place or is only moved was checked, or the base has it. A copy is new.
+        let deleted: Vec<_> = diff.deleted_blobs().collect();
+        let moved: HashSet<_> = deleted.iter().collect();
         let mut fresh = Vec::new();
         for edit in &diff.edits {
             let Some(blob) = edit.blob else { continue };
             self.reached.mark(&blob, &objects.pushed);
-            if !held.contains(&blob) {
+            if !edit.before.contains(&blob) && !moved.contains(&blob) {
                 self.new_blobs.insert(blob);
                 fresh.push((edit, blob));
             }
         }
-        let mut memory = self
-            .suspects
-            .add(commit, &fresh, &diff.edits, &objects.pushed);
+        let mut memory = self.suspects.add(commit, &fresh, deleted, &objects.pushed);
         for edit in diff.edits {
             let size = edit.path.len() + CHANGE_OVERHEAD;
             self.changes

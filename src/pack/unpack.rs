@@ -217,13 +217,15 @@ impl<'a, 's> Unpacker<'a, 's> {
         tools: &mut Tools,
     ) -> Result<(), Refusal> {
         let Tools { zlib, spill } = tools;
+        let surcharge = |bytes| self.intake.spend(bytes);
         let mut in_memory = base.memory();
         let mut stack = vec![(base, deltas)];
         while let Some((base, mut deltas)) = stack.pop() {
             let Some(delta) = deltas.pop() else { continue };
             let capacity = delta.size.clamp(1, READ_BUFFER) as usize;
             let instructions = BufReader::with_capacity(capacity, self.inflate(&delta, zlib)?);
-            let content = Patched::new(instructions, base.span(spill)).map_err(unreadable)?;
+            let content =
+                Patched::new(instructions, base.span(spill), &surcharge).map_err(unreadable)?;
             let may_be_base = self.has_reference_deltas
                 || self
                     .waiting

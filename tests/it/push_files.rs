@@ -105,13 +105,18 @@ fn only_a_pattern_that_names_a_protected_file_opens_it() {
 fn limits_hold_to_the_unit() {
     let Some(gitea) = Gitea::find() else { return };
     let task = Pusher::on(&gitea, "max_files = 2\nmax_commits = 2\nmax_bytes = 1000");
-    // The message, with its line ending, has five bytes.
-    let bytes = |count| format!("head -c {count} /dev/zero > big; save");
+    // The commit itself counts, so a first one is made to measure it.
+    let bytes = |count| {
+        format!(
+            "save; rest=$(({count} - $(git cat-file -s @))); git reset -q @~
+             head -c $rest /dev/zero > big; save"
+        )
+    };
     task.refused("put a b c; save", &["too_large", "max_files"]);
     task.refused("save; save; save", &["too_large", "max_commits"]);
-    task.refused(&bytes(996), &["too_large", "max_bytes"]);
+    task.refused(&bytes(1001), &["too_large", "max_bytes"]);
     task.lands("put a; save; put b; save");
-    task.lands(&bytes(995));
+    task.lands(&bytes(1000));
 }
 
 #[test]

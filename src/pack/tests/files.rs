@@ -120,6 +120,7 @@ fn a_secret_that_the_file_held_before_is_excused() {
     repo.advance_main(&format!("echo \"{CREDENTIAL}\" > src/key; save"));
     for script in [
         "put src/key",
+        "chmod +x src/key",
         "mv src/key src/moved",
         "mv src/key src/moved; put src/moved",
     ] {
@@ -128,6 +129,44 @@ fn a_secret_that_the_file_held_before_is_excused() {
     }
     repo.sh("git reset -q --hard main; cat src/key >> src/lib.rs; save");
     repo.refuses(SecretDetected, "src/lib.rs");
+    for source in ["", "put src/key;", "chmod +x src/key;"] {
+        repo.sh(&format!(
+            "git reset -q --hard main; cp src/key src/copy; {source} save"
+        ));
+        repo.refuses(SecretDetected, "src/copy");
+    }
+}
+
+/// A command that prints 1,100 tokens, which is past the count at which a scan stops listing them.
+fn many_tokens() -> String {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut token = || String::from_iter((0..36).map(|_| random.alphanumeric()));
+    let tails: Vec<_> = (0..1100).map(|_| token()).collect();
+    format!("printf '{}_%s\\n' {}", "ghp", tails.join(" "))
+}
+
+#[test]
+fn a_file_with_very_many_secrets_may_be_edited_but_gain_none() {
+    let mut repo = Fixture::new();
+    repo.advance_main(&format!("{} > src/many; save", many_tokens()));
+    repo.sh("git reset -q --hard main; put src/many; save");
+    repo.passes();
+    repo.sh(&format!("echo \"{CREDENTIAL}\" >> src/many; save"));
+    repo.refuses(SecretDetected, "src/many");
+}
+
+#[test]
+fn the_work_on_one_blob_at_many_paths_is_bounded() {
+    let mut repo = Fixture::new();
+    let spread = "blob=$(git hash-object -w src/many)
+        seq -f \"100644 $blob\tsrc/%g\" 4100 | git update-index --index-info; git commit -qm spread";
+    repo.advance_main(&format!("{} > src/many; save", many_tokens()));
+    repo.sh(&format!("git reset -q --hard main; {spread}"));
+    repo.refuses(SecretDetected, "1000 faults");
+    repo.sh(&format!(
+        "git reset -q main; put src/many; git rm -q --cached src/many; {spread}"
+    ));
+    repo.refuses(TooLarge, "too many secrets to compare");
 }
 
 #[test]
@@ -150,16 +189,18 @@ fn a_blob_that_only_the_forge_has_is_scanned_and_counted() {
 fn limits_and_addresses_pass_at_the_line_and_one_refusal_lists_all_past_it() {
     let mut repo = Fixture::new();
     repo.sh("printf 12345 > src/a; save m; printf 678 > src/b; save m");
+    let size = |commit| repo.sh(&format!("git cat-file -s {commit}")).parse::<u64>();
+    let bytes = 8 + size("@").unwrap() + size("@~").unwrap();
     (
         repo.rules.max_files,
         repo.rules.max_bytes,
         repo.rules.max_commits,
-    ) = (2, 12, 2);
+    ) = (2, bytes, 2);
     repo.rules.committers = Some(vec!["*@EXAMPLE.com".parse().unwrap()]);
     repo.passes();
-    repo.rules.max_bytes = 11;
-    repo.refuses(TooLarge, "12 new bytes");
-    repo.rules.max_bytes = 12;
+    repo.rules.max_bytes = bytes - 1;
+    repo.refuses(TooLarge, &format!("{bytes} new bytes"));
+    repo.rules.max_bytes = bytes;
     repo.sh("GIT_COMMITTER_EMAIL=x@example.org git commit -q --amend -m m");
     repo.refuses(RequestNotGranted, "committer \"x@example.org\"");
 

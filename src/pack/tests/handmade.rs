@@ -275,6 +275,28 @@ fn long_chains_resolve_in_any_order_and_bombs_meet_the_limits() {
 }
 
 #[test]
+fn a_tiny_copy_is_charged_for_its_work_and_more_so_from_disk() {
+    const COPIES: usize = 10_000;
+    let mut repo = Fixture::empty("sha1");
+    for (base_size, least) in [(1000, 16), (3 << 20, 256)] {
+        let (mut pack, base) = (Pack::default(), vec![0; base_size]);
+        pack.blob(&base);
+        let delta = [size(base_size), size(COPIES), [0x90, 1].repeat(COPIES)].concat();
+        pack.delta(&base, &delta);
+        let tree = pack.files(&[base, vec![0; COPIES]]);
+        repo.limits.expanded_bytes = (base_size + delta.len() + COPIES * least) as u64;
+        refused(
+            pack.clone().judge(tree, &mut repo),
+            TooLarge,
+            "expanded_bytes",
+        );
+        // Room for the tree and the commit.
+        repo.limits.expanded_bytes += 1000;
+        assert_eq!(pack.judge(tree, &mut repo), Ok(()));
+    }
+}
+
+#[test]
 fn deltas_on_thin_deltas_resolve() {
     let mut repo = Fixture::empty("sha1");
     repo.sh("printf a > a; printf b > b; save; git push -q origin main");
