@@ -49,11 +49,16 @@ fn main() -> ExitCode {
     if !options.bench {
         return ExitCode::SUCCESS;
     }
-    let (forge, mut outcomes) = (Forge::find(), Vec::new());
-    for plan in options.plans() {
+    let (forge, plans, mut outcomes) = (Forge::find(), options.plans(), Vec::new());
+    // Only small rounds overlap, since rounds that do spoil each other's times.
+    let at_once = if options.quick { plans.len() } else { 1 };
+    for plans in plans.chunks(at_once) {
         for &strategy in options.strategies() {
-            eprintln!("{plan}: {}", name(&strategy));
-            outcomes.extend(round::run(&forge, &plan, strategy));
+            let rounds = support::race(plans.len(), |index| {
+                eprintln!("{}: {}", plans[index], name(&strategy));
+                round::run(&forge, &plans[index], strategy)
+            });
+            outcomes.extend(rounds.into_iter().flatten());
         }
     }
     report::print(&outcomes);
