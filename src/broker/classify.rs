@@ -6,6 +6,7 @@ use super::{
     access::Access,
     endpoint::Endpoint,
     links::Link,
+    lookups::GitOnly,
     payload::{Bound, Held, Syntax},
     sequence::Exchange,
     status::OWN_HOST,
@@ -97,8 +98,12 @@ impl Exchange<'_> {
                 }
                 Route::Ask(repo, ask) => {
                     let repo = repo.as_ref();
-                    repo.map(|repo| grant.repo(service, repo)).transpose()?;
-                    ask(&Access::new(endpoint.clone(), &self.session.holder, repo)).await?
+                    let rule = repo.map(|repo| grant.repo(service, repo)).transpose()?;
+                    let access = Access::new(endpoint.clone(), &self.session.holder, repo);
+                    match rule.filter(|rule| !rule.writes_through_api()) {
+                        Some(rule) => ask(&GitOnly { access, rule }).await?,
+                        None => ask(&access).await?,
+                    }
                 }
                 Route::Push(repo) => Box::pin(self.read_commands(service, request, repo))
                     .await?

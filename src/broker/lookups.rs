@@ -16,6 +16,7 @@ use super::{
 use crate::{
     dialect::{Answer, Asked, Audience, Lookup, Pause, Query},
     effect::{Digest, Origin, Refusal, Service},
+    grant::RepoRule,
     upstream::{Body, Purpose, full},
 };
 
@@ -91,6 +92,27 @@ impl Lookup for Access {
             }
             answer
         })
+    }
+}
+
+/// For classifying a write where the rule allows none through the API, and so none that is worth a
+/// look-up there. One that needs no look-up gets the refusal that names the rule that it lacks.
+pub struct GitOnly<'g> {
+    pub access: Access,
+    pub rule: &'g RepoRule,
+}
+
+impl Lookup for GitOnly<'_> {
+    fn service(&self) -> &Service {
+        self.access.service()
+    }
+
+    fn read(&self, query: Query) -> Asked<'_, Answer> {
+        match query.audience {
+            // A branch is deleted by a push.
+            Audience::Git => self.access.read(query),
+            _ => Box::pin(async { Err(self.rule.no_api_writes()) }),
+        }
     }
 }
 

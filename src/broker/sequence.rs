@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     dialect::{Answer, Request},
-    effect::{Effect, Refusal, Service},
+    effect::{Act, Effect, Refusal, Service},
     evidence::Verdict,
     grant::{Facts, Permit, decide},
     upstream::Body,
@@ -97,6 +97,7 @@ impl Exchange<'_> {
             call,
             mut facts,
         } = classified;
+        call.effect.act().map_or(Ok(()), Act::check_size)?;
         self.trail.effect = Some(call.effect.clone());
         let access = Access::for_effect(endpoint, &self.session.holder, &call.effect);
         self.observe(&access, &call.effect, &mut facts).await?;

@@ -19,6 +19,7 @@ mod request;
 mod rest;
 mod setters;
 mod shape;
+mod sight;
 mod undo;
 
 use std::sync::Arc;

@@ -4,7 +4,12 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::Branch;
+use super::{Branch, Code, Refusal};
+
+const MOST_ENTRIES: usize = 100;
+const LONGEST_NAME: usize = 255;
+/// A new thread is named by its place, which has a file's path in it.
+const LONGEST_THREAD: usize = 4096;
 
 /// Text that the agent wrote is left out of the serialised form; [`Act::texts`] gives it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,6 +175,37 @@ impl Act {
         }
     }
 
+    /// What is not the agent's text goes whole into the audit log and the ledger, so it is bounded.
+    pub fn check_size(&self) -> Result<(), Refusal> {
+        match self {
+            Self::PullRequest { extras, .. }
+            | Self::Issue { extras, .. }
+            | Self::EditPullRequest {
+                edit: PullRequestEdit { extras, .. },
+                ..
+            } => {
+                extras.labels.check_size()?;
+                extras.reviewers.check_size()
+            }
+            Self::Label { labels: names, .. }
+            | Self::Reviewers {
+                reviewers: names, ..
+            } => names.check_size(),
+            Self::Reply { thread, .. } | Self::ResolveThread { thread, .. } => at_most(
+                LONGEST_THREAD,
+                thread.len(),
+                "bytes in the place of a thread",
+            ),
+            Self::Rerun { run, .. } => {
+                at_most(LONGEST_NAME, run.len(), "bytes in the name of a run")
+            }
+            Self::Review { remarks, .. } => {
+                at_most(MOST_ENTRIES, remarks.len(), "comments in a review")
+            }
+            Self::Comment { .. } | Self::EditComment { .. } | Self::Merge { .. } => Ok(()),
+        }
+    }
+
     /// Whether it makes something new, which then carries a marker.
     pub fn creates(&self) -> bool {
         self.is_remark() || matches!(self, Self::PullRequest { .. } | Self::Issue { .. })
@@ -244,6 +280,29 @@ impl Names {
     pub fn all(&self) -> impl Iterator<Item = &String> {
         self.add.iter().chain(&self.remove)
     }
+
+    pub fn check_count(count: usize) -> Result<(), Refusal> {
+        at_most(MOST_ENTRIES, count, "labels or reviewers")
+    }
+
+    fn check_size(&self) -> Result<(), Refusal> {
+        Self::check_count(self.add.len().max(self.remove.len()))?;
+        self.all().try_for_each(|name| {
+            at_most(
+                LONGEST_NAME,
+                name.len(),
+                "bytes in the name of a label or reviewer",
+            )
+        })
+    }
+}
+
+fn at_most(most: usize, found: usize, what: &str) -> Result<(), Refusal> {
+    if found <= most {
+        return Ok(());
+    }
+    let message = format!("A request may have at most {most} {what}, and this one has {found}.");
+    Err(Refusal::new(Code::TooLarge, message).next("Send fewer."))
 }
 
 impl Item {

@@ -22,7 +22,14 @@ pub fn decide(
     effect: &Arc<Effect>,
     facts: &Facts,
 ) -> Result<Permit, Refusal> {
-    let anonymous = matches!(&**effect, Effect::Read { repo } if grant.read_public.contains(service) && grant.repo(service, repo).is_err());
+    let anonymous = grant.read_public.contains(service)
+        && match &**effect {
+            Effect::Read { repo } => grant.repo(service, repo).is_err(),
+            Effect::ReadForge { repos } => {
+                repos.is_empty() && grant.repos_on(service).next().is_none()
+            }
+            _ => false,
+        };
     let allowance = match (&**effect, effect.repo()) {
         _ if anonymous => Allowance::read("read_public".into()),
         (_, Some(name)) => in_repo(grant, grant.repo(service, name)?, effect, facts)?,

@@ -208,6 +208,20 @@ impl RepoRule {
             .chain(self.rerun.iter().map(|rule| &rule.budget))
     }
 
+    pub fn writes_through_api(&self) -> bool {
+        self.api_budgets().next().is_some()
+    }
+
+    pub fn no_api_writes(&self) -> Refusal {
+        let message = format!(
+            "This task may not change pull requests, issues or jobs in {}.",
+            self.name
+        );
+        Refusal::not_granted(message).by(&*self.place).next(
+            "Ask the operator for the rule that allows it, such as [repo.pull_request] or [repo.comment].",
+        )
+    }
+
     /// Every issue and pull request that the rule names.
     pub fn named_items(&self) -> impl Iterator<Item = Item> {
         let closes = self.pull_request.iter().flat_map(|rule| &rule.closes);

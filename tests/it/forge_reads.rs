@@ -1,5 +1,7 @@
 //! Naming a Gitea repository grants reading it, and nothing else on that forge.
 
+use serde_json::json;
+
 use crate::support::*;
 
 #[test]
@@ -62,4 +64,63 @@ fn nothing_else_on_the_forge_can_be_read() {
     }
     assert_eq!(gitea.relay().lines(), [""; 0]);
     agent.curl(&gitea.api(&repo)).is(200);
+}
+
+#[test]
+fn a_timeline_shows_only_the_repositorys_own_commits() {
+    let Some(gitea) = Gitea::find() else { return };
+    let (repo, other) = (gitea.repo(), gitea.repo());
+    gitea.open_issue(&repo);
+    for (from, word) in [(&repo, "Ours"), (&other, "Hidden")] {
+        let message = format!("{word}, see {}#1", repo.name);
+        from.meanwhile(&format!(
+            "git commit -q --allow-empty -m '{message}'; git push -q"
+        ));
+    }
+    let path = "/issues/1/timeline";
+    eventually("both commits are on the timeline", || {
+        let held = gitea.get(&repo, path).to_string();
+        (held.contains("Ours") && held.contains("Hidden")).then_some(())
+    });
+    let broker = Broker::start(&gitea.service());
+    let agent = broker.grant(&repo.read_rules());
+    let shown = agent.curl(&(gitea.api(&repo) + path)).says("Ours");
+    assert!(!shown.text().contains("Hidden"), "{shown:?}");
+}
+
+#[test]
+fn of_a_forks_parent_only_the_name_is_shown() {
+    let Some(gitea) = Gitea::find() else { return };
+    let (parent, broker) = (gitea.repo(), Broker::start(&gitea.service()));
+    let (path, owner) = (
+        format!("/repos/{}", parent.name),
+        parent.name.split_once('/').unwrap().1,
+    );
+    gitea.send("POST", "/orgs", json!({"username": owner}));
+    let options = json!({"organization": owner, "name": "fork"});
+    gitea.send("POST", &format!("{path}/forks"), options);
+    gitea.send("PATCH", &path, json!({"description": "Hidden"}));
+    let rules = parent
+        .read_rules()
+        .replace(&parent.name, &format!("{owner}/fork"));
+    let url = format!("{}/api/v1/repos/{owner}/fork", gitea.url);
+    let shown = broker.grant(&rules).curl(&url).says(&parent.name);
+    assert!(!shown.text().contains("Hidden"), "{shown:?}");
+    broker
+        .grant(&(rules + &parent.read_rules()))
+        .curl(&url)
+        .says("Hidden");
+}
+
+#[test]
+fn with_only_public_reads_nothing_is_asked_as_the_account() {
+    let Some(gitea) = Gitea::find() else { return };
+    let (repo, broker) = (gitea.repo(), Broker::start(&gitea.service()));
+    let (public, user) = (
+        "read_public = ['forge']\n",
+        format!("{}/api/v1/user", gitea.url),
+    );
+    broker.grant(public).curl(&user).is(401);
+    let agent = broker.grant(&format!("{public}{}", repo.read_rules()));
+    assert_eq!(agent.curl(&user).json()["login"], gitea.user);
 }

@@ -183,3 +183,69 @@ fn many_workers_race_for_the_last_comment_and_one_wins() {
     assert_eq!(exhausted.count(), 11, "{replies:?}");
     assert_eq!(work.comments().len(), MAX_COMMENTS);
 }
+
+#[test]
+fn a_review_does_not_publish_the_accounts_pending_one() {
+    let Some(work) = Work::on(Gitea::find()) else {
+        return;
+    };
+    work.post("/pulls", PULL).is(201);
+    let (gitea, path) = (&work.gitea, "/pulls/2/reviews");
+    let direct = format!("/repos/{}{path}", work.repo.name);
+    let remark = json!({"path": "notes.txt", "new_position": 1, "body": "Unfinished"});
+    let pending = json!({"event": "PENDING", "body": "Draft", "comments": [remark]});
+    let pending = gitea.send("POST", &direct, pending).json();
+    let agent = work
+        .broker
+        .grant(&(work.repo.read_rules() + "[repo.review]\non = [2]"));
+    let review = work.posting(path, r#"{"event":"COMMENT","body":"Fine."}"#);
+    agent
+        .curl(&review)
+        .refused("request_not_granted")
+        .says("pending review");
+    assert_eq!(gitea.get(&work.repo, path)[0]["state"], "PENDING");
+    gitea.send("DELETE", &format!("{direct}/{}", pending["id"]), json!({}));
+    agent.curl(&review).is(200);
+}
+
+#[test]
+fn lists_are_bounded_before_they_are_recorded_or_looked_up() {
+    let mock = Mock::start(API, |_| answer(200, &[], r#"{"id":1,"name":"bug"}"#));
+    let broker =
+        Broker::start(&(mock.declared("forge", "gitea") + "credential = { env = 'CANARY' }"));
+    let reading = "[[repo]]\nservice = 'forge'\nname = 'acme/app'\n";
+    let post = |agent: &Agent, path: &str, body: serde_json::Value| {
+        let url = url(&format!("/api/v1/repos/acme/app{path}"));
+        agent.curl(&format!("{JSON} -d '{body}' {url}"))
+    };
+    let (labels, by_id) = ("/issues/1/labels", json!({"labels": vec![5; 100]}));
+    post(&broker.grant(reading), labels, by_id.clone()).refused("request_not_granted");
+    assert_eq!(mock.lines(), [""; 0]);
+
+    let agent = broker.grant(&format!("{reading}[repo.label]\nnames = ['bug']\non = [1]"));
+    let (long, remark) = ("x".repeat(256), json!({"path": "a", "body": "b"}));
+    for (path, body) in [
+        (labels, json!({"labels": [long]})),
+        (
+            "/pulls/1/requested_reviewers",
+            json!({"reviewers": vec!["a"; 101]}),
+        ),
+        (
+            "/pulls/1/reviews",
+            json!({"event": "COMMENT", "comments": vec![remark; 101]}),
+        ),
+    ] {
+        post(&agent, path, body).refused("too_large");
+    }
+    post(&agent, labels, by_id).is(200);
+    let lines = mock.lines();
+    assert_eq!(
+        lines
+            .iter()
+            .filter(|line| line.contains("/labels/5"))
+            .count(),
+        1
+    );
+    broker.audited("verdict", "allowed");
+    assert!(!json!(broker.audit()).to_string().contains(&long));
+}

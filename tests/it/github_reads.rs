@@ -231,6 +231,8 @@ fn files_download_through_their_redirects() {
     for url in [
         format!("raw.githubusercontent.com/{name}/rival:main/README.md"),
         format!("codeload.github.com/{name}/tar.gz/rival:main"),
+        format!("codeload.github.com/{name}/zip/refs/heads/rival:main"),
+        format!("github.com/{name}/archive/refs/heads/rival:main.zip"),
     ] {
         scene
             .agent

@@ -74,14 +74,21 @@ impl Scene {
 }
 
 #[test]
-fn under_a_grant_that_only_reads_no_mutation_reaches_github() {
+fn under_a_grant_that_covers_none_no_mutation_reaches_github() {
     let (Some(scene), Some(schema)) = (Scene::new(), github_schema()) else {
         return;
     };
-    let reader = scene.broker.grant_to(
-        "reader",
-        &scene.repo.read_rules().replace("'forge'", "'github'"),
-    );
+    let reading = scene.repo.read_rules().replace("'forge'", "'github'");
+    let asked = scene.github.mock.seen().len();
+    let comment = json!({"subjectId": scene.id(Kind::Item, 0), "body": "Hello"});
+    (scene.broker.grant_to("reader", &reading))
+        .mutate("addComment", comment, "subject { id }")
+        .refused("request_not_granted")
+        .says("may not change pull requests");
+    assert_eq!(scene.github.mock.seen().len(), asked);
+
+    // With some rule for the API, each is looked up and decided.
+    let agent = (scene.broker).grant_to("other", &(reading + "[repo.thread]\non = [99]"));
     let run = scene
         .github
         .state()
@@ -107,7 +114,7 @@ fn under_a_grant_that_only_reads_no_mutation_reaches_github() {
         let input: Value = needed
             .map(|(name, _)| (name.as_str(), value(name)))
             .collect();
-        let refusal = reader
+        let refusal = agent
             .mutate(name, input, "clientMutationId")
             .refused_somehow()
             .json();

@@ -145,6 +145,7 @@ fn no_query_walks_into_another_repository() {
         "{ OWN { issue(number: 1) { projectItems(first: 1) { nodes { project { items(first: 1) { totalCount } } } } } } }",
         "{ OWN { pullRequest(number: 3) { headRef { target { ... on Commit { tree { oid } } } } } } }",
         "{ OWN { defaultBranchRef { compare(headRef: \"acme:main\") { aheadBy } } } }",
+        "{ OWN { commitComments(first: 1) { nodes { ... on RepositoryNode { repository { object(expression: \"main:a\") { oid } } } } } } }",
         "{ viewer { ...all } } fragment all on User { issues(first: 1) { nodes { title } } }",
         "{ organization(login: \"elsewhere\") { name } }",
     ] {
@@ -153,6 +154,8 @@ fn no_query_walks_into_another_repository() {
     for query in [
         "{ OWN { tempCloneToken } }",
         "{ OWN { issue(number: 1) { bodyHTML } } }",
+        "{ OWN { issue(number: 1) { bodyText } } }",
+        "{ OWN { deployments(first: 1) { nodes { payload } } } }",
         "{ OWN { deployKeys(first: 1) { nodes { key } } } }",
         "{ organization(login: \"acme\") { repositories(first: 1) { totalCount } } }",
         "{ resource(url: \"https://github.com/acme/other\") { url } }",
@@ -189,6 +192,11 @@ fn an_id_is_followed_only_into_a_granted_repository() {
         ask(many, &json!([own])).data()["n"],
         json!([{"title": "First"}])
     );
+    let with_id = "query($i: ID!) { node(id: $i) { id ... on Issue { title } } }";
+    assert_eq!(
+        scene.agent.graphql(with_id, json!({"i": own})).data()["node"],
+        json!({"id": own, "title": "First"})
+    );
     for (root, ids) in [
         (one, json!(foreign)),
         (many, json!([own, foreign])),
@@ -216,6 +224,7 @@ fn a_search_is_held_to_the_granted_repositories() {
     for text in [
         &format!("repo:{}", scene.other.name),
         "a org:acme",
+        "a @acme",
         "NOT repo:acme/a",
     ] {
         scene.unsent("repo_not_granted", || search(text));
@@ -233,12 +242,12 @@ fn a_search_result_from_elsewhere_is_dropped() {
     let edges = nodes
         .clone()
         .map(|node| json!({"cursor": "c", "node": node}));
-    let body = json!({"data": {"search": {"nodes": nodes, "edges": edges}}}).to_string();
+    let body = json!({"data": {"search": {"n": 9, "nodes": nodes, "edges": edges}}}).to_string();
     let mock = Mock::start(API, move |_| answer(200, &[], body.clone()));
     let broker =
         Broker::start(&(mock.declared("forge", "github") + "credential = { env = 'CANARY' }"));
     let agent = broker.grant("[[repo]]\nservice = 'forge'\nname = 'acme/app'");
-    let query = "{ search(query: \"a\", type: ISSUE) { nodes { ...t } edges { cursor node { ...t } } } } fragment t on Issue { title }";
+    let query = "{ search(query: \"a\", type: ISSUE) { n: issueCount nodes { ...t } edges { cursor node { ...t } } } } fragment t on Issue { title }";
     let reply = agent.curl(&format!(
         "{JSON} -d '{}' {}",
         json!({"query": query}),
@@ -247,7 +256,7 @@ fn a_search_result_from_elsewhere_is_dropped() {
     let ours = json!({"title": "Ours"});
     assert_eq!(
         reply.data()["search"],
-        json!({"nodes": [ours], "edges": [{"cursor": "c", "node": ours}]})
+        json!({"n": 1, "nodes": [ours], "edges": [{"cursor": "c", "node": ours}]})
     );
     assert_eq!(
         String::from_utf8_lossy(mock.seen().last().unwrap().body())

@@ -22,7 +22,7 @@ const IDENTITY: &str = "id databaseId name login slug combinedSlug nameWithOwner
 
 /// Labels that an owner hangs on a granted repository's own issues.
 const TAGS: &str = "IssueType.description IssueType.color IssueType.isEnabled Project.closed
-    ProjectV2.closed ProjectV2.title ProjectV2ItemFieldSingleSelectValue.optionId";
+    ProjectV2.closed ProjectV2.closedAt ProjectV2.title ProjectV2ItemFieldSingleSelectValue.optionId";
 
 /// Types that belong to no one repository.
 const SHARED: &str = "App Bot Enterprise EnterpriseTeam EnterpriseUserAccount Gist IssueType
@@ -117,7 +117,7 @@ fn no_path_that_the_table_allows_reaches_content_outside() {
                 Leads::Nowhere if is_outside || has(SHARED, name) => {
                     entry.if_granted || has(IDENTITY, &field.name) || has(TAGS, &path)
                 }
-                Leads::Nowhere => field.name != "tempCloneToken" && field.name != "bodyHTML",
+                Leads::Nowhere => !has("tempCloneToken bodyHTML bodyText", &field.name),
                 Leads::To(next) | Leads::ToConnection(next) => {
                     waiting.push(next.to_owned());
                     next.starts_with('~') || !is_outside && stays(schema, &field.name, next)
@@ -134,6 +134,43 @@ fn no_path_that_the_table_allows_reaches_content_outside() {
     assert_eq!(faults, BTreeSet::new());
     let unreached = Vec::from_iter(VIEWS.keys().filter(|name| !reached.contains(**name)));
     assert!(unreached.is_empty(), "no query can use {unreached:?}");
+}
+
+#[test]
+fn no_interface_allows_more_than_a_type_that_implements_it() {
+    let Some(schema) = github_schema() else {
+        return;
+    };
+    let next = |entry: table::Entry| match entry.leads {
+        Leads::Nowhere => "",
+        Leads::To(view) | Leads::ToConnection(view) => view,
+    };
+    let mut faults = BTreeSet::new();
+    for interface in VIEWS
+        .keys()
+        .filter(|view| schema.types[bare(view)].is_interface())
+    {
+        let objects = possible(schema, bare(interface)).into_iter();
+        let views = objects.map(|object| table::narrowed(interface, object));
+        for view in views.filter(|view| VIEWS.contains_key(&**view)) {
+            for field in fields_of(schema, bare(interface)) {
+                let Some(wide) = table::entry(interface, &field.name) else {
+                    continue;
+                };
+                let is_leaf = schema.types[field.ty.inner_named_type()].is_leaf();
+                let is_harmless = next(wide).is_empty() && (!is_leaf || has(IDENTITY, &field.name));
+                let is_covered = table::entry(&view, &field.name).is_some_and(|own| {
+                    let leads_no_further = next(wide) == next(own)
+                        || !next(own).is_empty() && next(wide).starts_with('~');
+                    leads_no_further && (wide.if_granted || !own.if_granted)
+                });
+                if !is_harmless && !is_covered {
+                    faults.insert(format!("{interface}.{} on {view}", field.name));
+                }
+            }
+        }
+    }
+    assert_eq!(faults, BTreeSet::new());
 }
 
 fn stays(schema: &Schema, field: &str, target: &str) -> bool {

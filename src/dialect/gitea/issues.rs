@@ -12,9 +12,6 @@ use crate::{
     effect::{Act, Extras, Item, Names, Refusal, RepoName},
 };
 
-/// Each one named by its id costs a look-up.
-const MOST_LABELS: usize = 100;
-
 pub enum Labelling {
     Add,
     Replace,
@@ -111,18 +108,18 @@ pub async fn label_names(
     repo: &RepoName,
     labels: &[Value],
 ) -> Result<Vec<String>, Refusal> {
-    if labels.len() > MOST_LABELS {
-        return Err(Refusal::ambiguous(format!(
-            "A request may name at most {MOST_LABELS} labels."
-        )));
-    }
+    // Each one named by its id costs a look-up.
+    Names::check_count(labels.len())?;
     let mut names = Vec::new();
-    for label in labels {
+    for (at, label) in labels.iter().enumerate() {
+        if labels[..at].contains(label) {
+            continue;
+        }
         let mut name = label.as_str().map(str::to_owned);
         for home in [format!("repos/{repo}"), format!("orgs/{}", repo.owner())] {
             if let (None, Some(id)) = (&name, label.as_u64()) {
                 name = forge
-                    .json(&format!("/{home}/labels/{id}"))
+                    .stable_json(&format!("/{home}/labels/{id}"))
                     .await?
                     .as_ref()
                     .and_then(name_of);

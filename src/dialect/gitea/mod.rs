@@ -20,9 +20,7 @@ impl Dialect for Gitea {
             request, service, ..
         } = *incoming;
         match (&request.method, &forge::segments(incoming.path)[..]) {
-            (&Method::GET | &Method::HEAD, ["api", "v1", rest @ ..]) => {
-                reads::api(service, request, rest)
-            }
+            (&Method::GET | &Method::HEAD, ["api", "v1", rest @ ..]) => reads::api(incoming, rest),
             (_, ["api", "v1", "repos", owner, name, rest @ ..]) => {
                 writes::classify(incoming, forge::repo(service, &[owner, name])?, rest)
             }

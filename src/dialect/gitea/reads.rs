@@ -3,12 +3,15 @@
 use serde_json::Value;
 
 use crate::{
-    dialect::{Call, Edited, Request, Route, forge},
+    dialect::{Call, Edited, Incoming, Request, Route, forge, sight::Sight},
     effect::{Code, Effect, Refusal, RepoName, Service, decoded},
 };
 
 /// `path` follows `/api/v1`.
-pub fn api(service: &Service, request: &Request, path: &[&str]) -> Result<Route, Refusal> {
+pub fn api(incoming: &Incoming<'_>, path: &[&str]) -> Result<Route, Refusal> {
+    let Incoming {
+        request, service, ..
+    } = *incoming;
     let (owner, name, rest) = match path {
         ["version" | "user"] | ["settings", "api" | "attachment" | "repository" | "ui"] => {
             let outbound = forge::rebuilt(service, request, "/api/v1", path)?;
@@ -29,7 +32,18 @@ pub fn api(service: &Service, request: &Request, path: &[&str]) -> Result<Route,
             return Err(Refusal::new(Code::RepoNotGranted, message).by("repo"));
         }
         ["issues", _, "timeline" | "dependencies" | "blocks"] => {
-            call = call.edited(move |body| without_other_repos(body, &repo));
+            let commit_link = format!("<a href=\"{}/{repo}/commit/", service.prefix);
+            call = call.edited(move |body| without_other_repos(body, &repo, &commit_link));
+        }
+        ["pulls", file] if is_patch(file) => {}
+        // These show a fork's parent, or the repository that a pull request comes from.
+        []
+        | ["pulls", ..]
+        | ["commits", _, "pull"]
+        | ["actions", "runs"]
+        | ["actions", "runs", _] => {
+            let sight = Sight::of(incoming).and(&repo);
+            call = call.edited(move |body| sight.edit(body));
         }
         ["archive" | "tarball" | "zipball" | "media" | "raw", ..]
         | ["actions", "artifacts", _, "zip", ..] => {
@@ -50,7 +64,7 @@ pub fn file(
     match rest {
         ["raw" | "media" | "archive" | "attachments", _, ..]
         | ["releases", "download", _, _, ..] => {}
-        ["pulls" | "commit", file] if file.ends_with(".diff") || file.ends_with(".patch") => {}
+        ["pulls" | "commit", file] if is_patch(file) => {}
         _ => return Err(forge::no_such_route(request)),
     }
     let repo = forge::repo(service, name)?;
@@ -59,6 +73,10 @@ pub fn file(
         download: true,
         ..forge::read(repo, outbound)
     }))
+}
+
+fn is_patch(file: &str) -> bool {
+    file.ends_with(".diff") || file.ends_with(".patch")
 }
 
 /// An allow-list, since some GETs reveal credentials: webhooks, mirrors, runner tokens, variables.
@@ -112,8 +130,9 @@ fn is_readable(rest: &[&str]) -> bool {
     }
 }
 
-/// These lists carry whole issues of whichever repositories the credential can see.
-fn without_other_repos(body: &[u8], repo: &RepoName) -> Result<Edited, Refusal> {
+/// These lists carry whole issues, and commits' messages, of whichever repositories mention this
+/// one. Only the link that starts its text says where a commit is.
+fn without_other_repos(body: &[u8], repo: &RepoName, commit_link: &str) -> Result<Edited, Refusal> {
     let entries: Option<Vec<Value>> = serde_json::from_slice(body).map_err(|_| {
         Refusal::new(
             Code::UpstreamFailed,
@@ -122,6 +141,12 @@ fn without_other_repos(body: &[u8], repo: &RepoName) -> Result<Edited, Refusal> 
     })?;
     let mut entries = entries.unwrap_or_default();
     entries.retain(|entry| {
+        if entry["type"] == "commit_ref" {
+            let start = entry["body"]
+                .as_str()
+                .and_then(|text| text.get(..commit_link.len()));
+            return start.is_some_and(|start| start.eq_ignore_ascii_case(commit_link));
+        }
         let issues = [entry, &entry["ref_issue"], &entry["dependent_issue"]];
         let mut homes = issues
             .into_iter()

@@ -43,16 +43,41 @@ pub fn review(
         .text("commit_id")?
         .filter(|id| id.bytes().all(|digit| digit.is_ascii_hexdigit()));
     let sent = json!({"event": event, "body": body, "comments": comments, "commit_id": commit});
-    Ok(forge::act(
-        repo,
-        Act::Review {
-            number,
-            verdict,
-            body,
-            remarks,
-        },
-        outbound.marked_json(sent, "body")?,
-    ))
+    let outbound = outbound.marked_json(sent, "body")?;
+    let act = Act::Review {
+        number,
+        verdict,
+        body,
+        remarks,
+    };
+    Ok(Route::ask(Some(repo.clone()), move |forge| {
+        Box::pin(async move {
+            if has_pending_review(forge, &repo, number).await? {
+                let message = format!(
+                    "A review would publish the account's pending review of #{number}, which this task did not write."
+                );
+                return Err(Refusal::not_granted(message).next("Add a comment instead."));
+            }
+            Ok(forge::act(repo, act, outbound))
+        })
+    }))
+}
+
+/// Gitea submits the account's pending review along with any new one.
+async fn has_pending_review(
+    forge: &dyn Lookup,
+    repo: &RepoName,
+    number: u64,
+) -> Result<bool, Refusal> {
+    let mut pending = entries(forge, &format!("/repos/{repo}/pulls/{number}/reviews?")).await?;
+    pending.retain(|review| review["state"] == "PENDING");
+    if pending.is_empty() {
+        return Ok(false);
+    }
+    // An administrator is shown everyone's. If the token may not ask whose it is, any could be.
+    let account = forge.stable_json("/user").await.ok().flatten();
+    let account = account.and_then(|account| account["id"].as_u64());
+    Ok(account.is_none_or(|id| pending.iter().any(|review| review["user"]["id"] == id)))
 }
 
 pub fn reply(

@@ -2,13 +2,14 @@
 
 use http::Method;
 
-use super::{issues, pulls, reviews};
+use super::{Gitea, issues, pulls, reviews};
 use crate::{
     dialect::{
         Answer, Incoming, Route,
         fields::Fields,
         forge, git,
         rest::{self, Build, Write, with},
+        sight::Sight,
     },
     effect::{Act, Item, Refusal, RepoName, decoded},
 };
@@ -61,11 +62,13 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
             (number(n)?, issues::Labelling::Remove(number(id)?)),
             issues::label,
         ),
-        (
-            &Method::POST,
-            ["actions", "runs", run, "rerun" | "rerun-failed-jobs"]
-            | ["actions", "runs", run, "jobs", _, "rerun"],
-        ) => with((number(run)?, rest[1..].join("/")), rerun),
+        (&Method::POST, ["actions", "runs", run, "rerun" | "rerun-failed-jobs"]) => {
+            with((number(run)?, rest[1..].join("/")), rerun)
+        }
+        (&Method::POST, ["actions", "runs", run, "jobs", job, "rerun"]) => {
+            let (run, job) = (number(run)?, number(job)?);
+            with((run, format!("runs/{run}/jobs/{job}/rerun")), rerun)
+        }
         (&Method::DELETE, ["branches", name @ ..]) => {
             let name = rest::branch(&decoded(&name.join("/")), &repo)?;
             return Ok(git::delete_branch(repo, name, Answer::no_content()));
@@ -82,8 +85,9 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
         }
         _ => return Err(forge::no_such_route(request)),
     };
+    let sight = Sight::of(incoming);
     Ok(Fields::route(request, repo, |repo, fields| {
-        build(Write { repo, outbound }, fields)
+        Ok(sight.over(&Gitea, build(Write { repo, outbound }, fields)?))
     }))
 }
 

@@ -32,12 +32,18 @@ pub fn classify(incoming: &Incoming<'_>, path: &[&str]) -> Result<Route, Refusal
     let repo = forge::repo(service, &[owner, name])?;
     // A file's name may have a colon, but the ref before it may not.
     let is_raw = root == "/raw" || request.origin.host() == "raw.githubusercontent.com";
+    let is_codeload = root == "/codeload" || request.origin.host().starts_with("codeload.");
     let reference = match rest {
-        [reference, ..] if is_raw => reference,
-        [_, reference, ..] => reference,
-        _ => "",
+        [reference, ..] if is_raw => (*reference).to_owned(),
+        [kind, reference @ ..]
+            if is_codeload || matches!(*kind, "archive" | "tarball" | "zipball") =>
+        {
+            reference.join("/")
+        }
+        [_, reference, ..] => (*reference).to_owned(),
+        _ => String::new(),
     };
-    reads::names_no_fork(&repo, &decoded(reference))?;
+    reads::names_no_fork(&repo, &decoded(&reference))?;
     let outbound = forge::rebuilt(service, request, &format!("{root}/{repo}"), rest)?;
     Ok(Route::Call(Call {
         download: true,

@@ -2,7 +2,6 @@
 
 mod actions;
 mod alias;
-mod answers;
 mod files;
 mod graphql;
 mod issues;

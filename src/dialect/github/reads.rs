@@ -1,8 +1,8 @@
 //! The REST reads that naming a repository grants, and the few that clients need outside one.
 
-use super::{answers::Sight, to_api};
+use super::to_api;
 use crate::{
-    dialect::{Call, Incoming, Route, forge},
+    dialect::{Call, Incoming, Route, forge, sight::Sight},
     effect::{Code, Effect, Refusal, RepoName, Target, decoded},
 };
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{answers::Sight, to_api};
+use super::to_api;
 use crate::{
-    dialect::{Call, Incoming, Route, forge},
+    dialect::{Call, Incoming, Route, forge, sight::Sight},
     effect::{Code, Effect, Refusal, RepoName, Service, quoted},
     grant::Grant,
 };
@@ -82,32 +82,53 @@ pub fn hold(
 /// The values of the `repo:` terms. Any other term that says where to search is refused.
 fn named(query: &str) -> Result<Vec<&str>, Refusal> {
     let (mut names, mut before) = (Vec::new(), "");
+    let has_clear_quotes = !query.contains('\\')
+        && words(query).all(|word| !word.contains('"') || key_of_quoted(word).is_some());
     for word in words(query) {
+        let quoted_key = key_of_quoted(word).filter(|_| has_clear_quotes);
+        // `@owner` is an old spelling of `user:owner`, and a quote may end a word as a space does.
+        let mut pieces = word
+            .split('"')
+            .map(|piece| piece.trim_start_matches(['-', '+']));
+        if quoted_key.is_none() && pieces.any(|piece| piece.starts_with('@')) {
+            return Err(reaches_others(word));
+        }
+        let is_text = matches!(quoted_key, Some("label:" | "milestone:"));
         let places = word.match_indices(':').filter_map(|(colon, _)| {
             let key = word[..colon]
                 .rsplit(|letter: char| !letter.is_ascii_alphabetic())
                 .next()?;
-            let is_place = ["repo", "org", "owner", "user"]
+            let is_place = ["repo", "org", "owner", "user", "enterprise"]
                 .iter()
                 .any(|place| key.eq_ignore_ascii_case(place));
             is_place.then(|| &word[colon + 1..])
         });
-        if let Some(value) = places.into_iter().next() {
+        if let Some(value) = places.into_iter().next().filter(|_| !is_text) {
             let is_repo = word
                 .get(..5)
                 .is_some_and(|start| start.eq_ignore_ascii_case("repo:"));
             if !is_repo || before.eq_ignore_ascii_case("NOT") {
-                let message = format!(
-                    "The search term {} could reach other repositories.",
-                    quoted(word)
-                );
-                return Err(not_held(message));
+                return Err(reaches_others(word));
             }
             names.push(value.trim_matches('"'));
         }
         before = word;
     }
     Ok(names)
+}
+
+/// The `key:` of a word of the form `key:"text"`, or nothing for `"text"`.
+fn key_of_quoted(word: &str) -> Option<&str> {
+    let (key, text) = word
+        .trim_start_matches('-')
+        .strip_suffix('"')?
+        .split_once('"')?;
+    let is_name = |name: &str| {
+        name.chars()
+            .all(|letter| letter.is_ascii_alphabetic() || letter == '-')
+    };
+    let is_key = key.is_empty() || key.strip_suffix(':').is_some_and(is_name);
+    (is_key && !text.is_empty() && !text.contains('"')).then_some(key)
 }
 
 fn within(repos: &[RepoName], query: &str, syntax: Syntax) -> Result<String, Refusal> {
@@ -164,6 +185,13 @@ fn is_or(word: &str) -> bool {
     word.split('"').any(|piece| piece == "OR")
 }
 
+fn reaches_others(word: &str) -> Refusal {
+    not_held(format!(
+        "The search term {} could reach other repositories.",
+        quoted(word)
+    ))
+}
+
 fn not_held(message: String) -> Refusal {
     Refusal::new(Code::RepoNotGranted, message)
         .by("repo")
@@ -187,8 +215,20 @@ mod tests {
             "NOT repo:x/y",
             "\"a\"repo:x/y",
             "a,owner:x",
+            "a @x",
+            "-@x/y",
+            "\"a\"@x",
+            "Enterprise:x",
+            "org:\"x\"",
+            "\"a label:\"owner:x\"",
         ] {
             assert!(named(query).is_err(), "{query}");
+        }
+        for query in [
+            "author:@me a@b.test",
+            "\"@types/node\" -label:\"owner:core\"",
+        ] {
+            assert!(named(query).unwrap().is_empty(), "{query}");
         }
     }
 

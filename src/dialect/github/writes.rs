@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use super::{
     actions::{self, Rerun},
-    answers::Sight,
     issues::{self, Labelling},
     pulls, reviews, to_api,
 };
@@ -17,6 +16,7 @@ use crate::{
         fields::Fields,
         forge, git,
         rest::{self, Build, Write, with},
+        sight::Sight,
     },
     effect::{Act, Item, Refusal, RepoName, decoded},
 };
@@ -48,7 +48,7 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
         };
         let mut fields = Fields::read(&as_json(request), &body)?;
         let route = build(Write { repo, outbound }, &mut fields)?;
-        fields.finish().map(|()| sight.over(route))
+        fields.finish().map(|()| sight.over(&super::GitHub, route))
     }))
 }
 

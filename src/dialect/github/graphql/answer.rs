@@ -57,6 +57,7 @@ pub fn filter(value: &mut Value, granted: &Granted) -> bool {
         return false;
     }
     let (mut shown, mut stays) = (Map::new(), true);
+    let mut results_left = None;
     for (key, mut inner) in object {
         let key = match key.strip_prefix(IF_GRANTED) {
             Some(key) if is_granted => key.to_owned(),
@@ -67,8 +68,16 @@ pub fn filter(value: &mut Value, granted: &Granted) -> bool {
             None if key.starts_with(OURS) => continue,
             None => key,
         };
+        let length = |list: &Value| list.as_array().map(Vec::len);
+        let before = length(&inner);
         stays &= filter(&mut inner, granted);
+        results_left = results_left.or(length(&inner).filter(|after| Some(*after) != before));
         shown.insert(key, inner);
+    }
+    // A search's counts, under whatever keys, would tell of the results that went.
+    if let Some(left) = results_left {
+        let counts = shown.values_mut().filter(|field| field.as_u64() > Some(0));
+        counts.for_each(|count| *count = left.into());
     }
     *value = shown.into();
     stays

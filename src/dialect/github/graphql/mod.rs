@@ -22,7 +22,7 @@ use serde_json::Value;
 use crate::{
     dialect::{Incoming, Route, forge},
     effect::{Code, Refusal, RepoName, Service, Target, quoted},
-    grant::Grant,
+    grant::{Grant, RepoRule},
 };
 
 pub use inputs::find_commit;
@@ -75,6 +75,22 @@ impl Granted {
     /// For a name in an answer.
     fn named(&self, name: &Value) -> Option<RepoName> {
         self.require(name.as_str()?).ok()
+    }
+
+    /// Only a look-up tells which repository a mutation is for, so one that none allows ends here.
+    fn require_writer(&self, is_push: bool) -> Result<(), Refusal> {
+        let rules = || self.grant.repos_on(&self.service);
+        match rules().next() {
+            None => {
+                let message = format!(
+                    "This task may write to no repository on {}.",
+                    self.service.name
+                );
+                Err(Refusal::new(Code::RepoNotGranted, message).by("repo"))
+            }
+            Some(_) if is_push || rules().any(RepoRule::writes_through_api) => Ok(()),
+            Some(rule) => Err(rule.no_api_writes()),
+        }
     }
 
     fn require_owner(&self, login: &str) -> Result<(), Refusal> {

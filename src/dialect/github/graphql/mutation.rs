@@ -63,6 +63,8 @@ fn check(
         }
     };
     confine_to(&mut root, &spelling.type_name("Payload"))?;
+    let is_push = matches!(&*root.name, "createCommitOnBranch" | "deleteRef");
+    granted.require_writer(is_push)?;
     let mutation = Mutation {
         spelling,
         root,

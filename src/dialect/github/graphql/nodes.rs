@@ -42,6 +42,9 @@ pub async fn locate(
     ids: &[String],
     granted: &Granted,
 ) -> Result<Vec<Located>, Refusal> {
+    if let (Some(id), None) = (ids.first(), granted.grant.repos_on(&granted.service).next()) {
+        return Err(elsewhere(id));
+    }
     let mut nodes = select(forge, ids, PLACE, true).await.unwrap_or_default();
     // GitHub says "not found" with status 200, and may say it of what was made a moment ago.
     if nodes.len() != ids.len() || nodes.contains(&Value::Null) {

@@ -71,7 +71,7 @@ pub fn entry(view: &str, field: &str) -> Option<Entry> {
 fn is_kept_back(field: &str) -> bool {
     let name = field.to_ascii_lowercase();
     let is_credential = ["token", "secret", "password"].map(|word| name.contains(word));
-    is_credential.contains(&true) || name.ends_with("html")
+    is_credential.contains(&true) || name.ends_with("html") || name == "bodytext"
 }
 
 impl View {

@@ -1,13 +1,13 @@
-//! What is taken out of the API's answers: tokens, and what they show of other repositories.
+//! What is taken out of GitHub's and Gitea's REST answers: tokens, and what they show of other
+//! repositories.
 
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
-use super::GitHub;
-use crate::{
-    dialect::{Answer, Asked, Call, Edited, Incoming, Lookup, Made, Proof, Route, Usual, Voice},
-    effect::{Code, Digest, Refusal, RepoName},
+use super::{
+    Answer, Asked, Call, Dialect, Edited, Incoming, Lookup, Made, Proof, Route, Usual, Voice,
 };
+use crate::effect::{Code, Digest, Refusal, RepoName};
 
 /// All that stays of another repository, or of an issue in one: what it is, and where.
 const IDENTITY: [&str; 16] = [
@@ -56,17 +56,17 @@ impl Sight {
     }
 
     /// Has the answer to every write that `route` leads to cleaned.
-    pub fn over(self, route: Route) -> Route {
+    pub fn over(self, dialect: &'static dyn Dialect, route: Route) -> Route {
         match route {
             Route::Call(call) if call.voice.is_none() => {
                 let usual = Usual {
-                    dialect: &GitHub,
+                    dialect,
                     effect: call.effect.clone(),
                 };
                 Call::voiced(call, Cleaned { usual, sight: self }).into()
             }
-            Route::Ask(repo, ask) => Route::ask(repo, |forge| {
-                Box::pin(async { Ok(self.over(ask(forge).await?)) })
+            Route::Ask(repo, ask) => Route::ask(repo, move |forge| {
+                Box::pin(async move { Ok(self.over(dialect, ask(forge).await?)) })
             }),
             route => route,
         }
@@ -87,21 +87,31 @@ impl Sight {
                 // Rendering spells out the titles of the issues that a text links to, anywhere.
                 object.shift_remove("body_html");
                 object.shift_remove("body_text");
-                // Of a search's result, even the name would tell what is in a repository.
-                if let Some(Value::Array(found)) = object.get_mut("items") {
-                    found
-                        .retain(|item| !item.as_object().is_some_and(|item| self.is_foreign(item)));
-                }
+                self.drop_foreign_results(object);
                 object.values_mut().for_each(|inner| self.clean(inner));
             }
             _ => {}
         }
     }
 
+    /// Of a search's result, even the name or the count would tell what is in a repository.
+    fn drop_foreign_results(&self, search: &mut Map<String, Value>) {
+        let Some(Value::Array(found)) = search.get_mut("items") else {
+            return;
+        };
+        let before = found.len();
+        found.retain(|item| !item.as_object().is_some_and(|item| self.is_foreign(item)));
+        let shown = found.len();
+        if let Some(count) = search.get_mut("total_count").filter(|_| shown < before) {
+            *count = shown.into();
+        }
+    }
+
     fn is_foreign(&self, object: &Map<String, Value>) -> bool {
         let text = |key| object.get(key).and_then(Value::as_str);
         let homes = [
-            text("full_name").filter(|name| name.contains('/')),
+            // On Gitea a person has a full name too.
+            text("full_name").filter(|name| name.contains('/') && !object.contains_key("login")),
             object
                 .get("repository")
                 .and_then(|repo| repo["full_name"].as_str()),
@@ -169,8 +179,8 @@ mod tests {
                 json!([pull("Acme/App"), {"number": 1}]),
             ),
             (
-                json!({"items": [file("acme/other"), file("acme/app")]}),
-                json!({"items": [file("acme/app")]}),
+                json!({"total_count": 7, "items": [file("acme/other"), file("acme/app")]}),
+                json!({"total_count": 1, "items": [file("acme/app")]}),
             ),
             (
                 json!({"body": "a", "body_html": "b", "body_text": "c"}),
