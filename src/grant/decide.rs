@@ -15,7 +15,7 @@ struct Allowance<'g> {
     write: Option<(&'g Budget, Retry)>,
 }
 
-/// The only source of a [`Permit`].
+/// The only source of a [`Permit`] for an agent's request.
 pub fn decide(
     grant: &Grant,
     service: &Arc<Service>,

@@ -1,4 +1,4 @@
-//! Proof that `decide` allowed an effect. Nothing outside this folder can make one.
+//! Proof that a decision allowed an effect. Nothing outside this folder can make one.
 
 use std::sync::Arc;
 

@@ -74,14 +74,15 @@ impl Scene {
 }
 
 #[test]
-fn under_a_grant_that_covers_none_no_mutation_reaches_github() {
+fn no_mutation_reaches_github_under_a_grant_that_only_reads_or_covers_none() {
     let (Some(scene), Some(schema)) = (Scene::new(), github_schema()) else {
         return;
     };
     let reading = scene.repo.read_rules().replace("'forge'", "'github'");
     let asked = scene.github.mock.seen().len();
     let comment = json!({"subjectId": scene.id(Kind::Item, 0), "body": "Hello"});
-    (scene.broker.grant_to("reader", &reading))
+    let reader = scene.broker.grant_to("reader", &reading);
+    reader
         .mutate("addComment", comment, "subject { id }")
         .refused("request_not_granted")
         .says("may not change pull requests");
@@ -114,6 +115,9 @@ fn under_a_grant_that_covers_none_no_mutation_reaches_github() {
         let input: Value = needed
             .map(|(name, _)| (name.as_str(), value(name)))
             .collect();
+        reader
+            .mutate(name, input.clone(), "clientMutationId")
+            .refused_somehow();
         let refusal = agent
             .mutate(name, input, "clientMutationId")
             .refused_somehow()
