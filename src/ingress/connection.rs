@@ -8,10 +8,7 @@ use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, upgrade::OnUpgrade};
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use parking_lot::Mutex;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 use tower::ServiceBuilder;
 use tracing::Instrument;
@@ -26,14 +23,12 @@ use crate::{
 };
 
 impl Proxy {
-    pub(super) async fn connection(
+    pub(super) async fn proxied(
         &self,
-        stream: TcpStream,
+        stream: Watched,
+        turn: Arc<Turn>,
         caller: Arc<Caller>,
     ) -> Result<(), BoxError> {
-        stream.set_nodelay(true)?;
-        let turn = Arc::<Turn>::default();
-        let stream = Watched::new(stream, turn.clone(), self.broker.limits());
         // Boxed, so that an idle tunnel does not keep the memory of the steps before it.
         let Some((mut tunnel, stream)) =
             Box::pin(self.until_connect(stream, &turn, &caller)).await?
@@ -89,12 +84,22 @@ impl Proxy {
 
     async fn inside(
         &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         turn: &Arc<Turn>,
         caller: Caller,
     ) -> Result<(), BoxError> {
         let (broker, caller) = (self.broker.clone(), Arc::new(caller));
         let answer = move |request| broker.clone().handle(caller.clone(), request);
+        self.serve_http(stream, turn, answer).await
+    }
+
+    /// Serves requests until the connection ends. Each way in brings its own `answer`.
+    pub(super) async fn serve_http<F: Future<Output = Response<Body>> + Send + 'static>(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        turn: &Arc<Turn>,
+        answer: impl Fn(Request<Body>) -> F + Clone + Send + 'static,
+    ) -> Result<(), BoxError> {
         Ok(self
             .http()
             .serve_connection(TokioIo::new(stream), stack(turn, answer))

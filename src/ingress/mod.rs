@@ -2,6 +2,7 @@
 
 mod authority;
 mod connection;
+mod socket;
 mod watched;
 
 use std::{
@@ -45,7 +46,11 @@ impl Proxy {
             let caller = Arc::<Caller>::default();
             let watched = Arc::downgrade(&caller);
             let serving = async move {
-                if let Err(error) = proxy.connection(stream, caller).await {
+                let turn = Arc::<watched::Turn>::default();
+                drop(stream.set_nodelay(true));
+                let stream = socket::Socket::Left(stream);
+                let stream = watched::Watched::new(stream, turn.clone(), proxy.broker.limits());
+                if let Err(error) = proxy.proxied(stream, turn, caller).await {
                     tracing::debug!(%error, "the connection ended early");
                 }
                 drop(place);

@@ -15,10 +15,10 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
     time::{Instant, Sleep},
 };
 
+use super::socket::Socket;
 use crate::{effect::Limits, upstream::BoxError};
 
 /// Whose move it is on a connection.
@@ -77,7 +77,7 @@ impl Drop for Serving {
 }
 
 pub struct Watched {
-    stream: TcpStream,
+    stream: Socket,
     /// What the client sent right behind its CONNECT.
     early: Bytes,
     turn: Arc<Turn>,
@@ -89,7 +89,7 @@ pub struct Watched {
 }
 
 impl Watched {
-    pub fn new(stream: TcpStream, turn: Arc<Turn>, limits: &Limits) -> Self {
+    pub fn new(stream: Socket, turn: Arc<Turn>, limits: &Limits) -> Self {
         Self {
             stream,
             early: Bytes::new(),
