@@ -1,99 +1,117 @@
 //! What the command line and the broker say to each other.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
+use axum::Router;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use super::{
+    handlers::{self, Admin},
+    openapi::Description,
+    server::route,
+};
 use crate::{
-    effect::TaskName,
+    effect::{Rfc3339, TaskName},
     evidence::{EffectView, TaskView},
     grant::GrantSource,
     ledger::{EffectId, GrantId, Raise},
 };
 
 /// A request to the admin API, with its route and the type of its answer.
-pub trait Operation: Serialize + serde::de::DeserializeOwned + Send {
+pub trait Operation: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
     const PATH: &'static str;
-    type Reply: Serialize + serde::de::DeserializeOwned;
+    type Reply: Serialize + DeserializeOwned + JsonSchema;
 }
 
+/// The routes and their description come from one table, so that they can't disagree.
 macro_rules! operations {
-    ($($request:ty => $path:literal -> $reply:ty;)*) => {
+    ($($request:ty => $path:literal -> $reply:ty, $handler:path, $summary:literal;)*) => {
         $(impl Operation for $request {
             const PATH: &'static str = $path;
             type Reply = $reply;
         })*
+
+        pub(super) fn routes() -> Router<Arc<Admin>> {
+            Router::new()$(.merge(route::<$request, _>($handler)))*
+        }
+
+        /// The API in OpenAPI 3.1.
+        pub fn description() -> serde_json::Value {
+            Description::new()$(.with::<$request>($summary))*.finish()
+        }
     };
 }
 
 operations! {
-    IssueGrant => "/v1/grants/issue" -> IssuedGrant;
-    CheckGrant => "/v1/grants/check" -> TaskName;
-    RevokeGrant => "/v1/grants/revoke" -> TaskName;
-    ListEffects => "/v1/effects/list" -> Vec<EffectView>;
-    ShowEffect => "/v1/effects/show" -> EffectView;
-    Reconcile => "/v1/effects/reconcile" -> Reconciled;
-    ResolveEffect => "/v1/effects/resolve" -> EffectView;
-    UndoEffect => "/v1/effects/undo" -> EffectView;
-    ShowTask => "/v1/tasks/show" -> TaskView;
-    RaiseBudget => "/v1/tasks/raise" -> Raise;
+    IssueGrant => "/v1/grants/issue" -> IssuedGrant, handlers::issue, "Issue a grant, which spends one of its task's attempts";
+    CheckGrant => "/v1/grants/check" -> TaskName, handlers::check, "Validate a grant against the running settings";
+    RevokeGrant => "/v1/grants/revoke" -> TaskName, handlers::revoke, "Revoke a grant";
+    ListEffects => "/v1/effects/list" -> Vec<EffectView>, handlers::list, "List a task's effects, oldest first";
+    ShowEffect => "/v1/effects/show" -> EffectView, handlers::show, "Show one effect";
+    Reconcile => "/v1/effects/reconcile" -> Reconciled, handlers::reconcile, "Look unknown effects up on the forge";
+    ResolveEffect => "/v1/effects/resolve" -> EffectView, handlers::resolve, "Settle an unknown effect by hand";
+    UndoEffect => "/v1/effects/undo" -> EffectView, handlers::undo, "Close or delete what an effect made";
+    ShowTask => "/v1/tasks/show" -> TaskView, handlers::task, "Show where a task stands";
+    RaiseBudget => "/v1/tasks/raise" -> Raise, handlers::raise, "Raise one of a task's budgets";
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct GrantFile {
     /// For messages only.
     pub name: String,
     pub source: GrantSource,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct IssueGrant(pub GrantFile);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct CheckGrant(pub GrantFile);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct IssuedGrant {
     pub grant: GrantId,
     pub task: TaskName,
     pub token: String,
+    #[schemars(with = "Rfc3339")]
     pub expires_at: Timestamp,
     pub attempt: u32,
     pub env: BTreeMap<String, String>,
     pub warnings: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RevokeGrant {
     pub grant: GrantId,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ListEffects {
     pub task: TaskName,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ShowEffect {
     pub effect: EffectId,
 }
 
 /// With neither, every unknown effect.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Reconcile {
     pub effect: Option<EffectId>,
     pub task: Option<TaskName>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Reconciled {
     /// Each that was unknown, as it stands now.
     pub effects: Vec<EffectView>,
     pub failures: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ResolveEffect {
     pub effect: EffectId,
     pub applied: bool,
@@ -101,18 +119,18 @@ pub struct ResolveEffect {
     pub note: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct UndoEffect {
     pub effect: EffectId,
     pub note: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ShowTask {
     pub task: TaskName,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RaiseBudget {
     pub task: TaskName,
     pub budget: String,

@@ -4,6 +4,7 @@ pub mod api;
 mod client;
 mod environment;
 mod handlers;
+mod openapi;
 mod server;
 
 pub use client::Client;

@@ -13,14 +13,14 @@ use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, State},
     http::StatusCode,
-    routing::post,
+    routing::{get, post},
 };
 use tokio::net::UnixListener;
 
 use super::{
     Environment,
-    api::Operation,
-    handlers::{self, Admin},
+    api::{self, Operation},
+    handlers::Admin,
 };
 use crate::broker::Broker;
 
@@ -54,17 +54,7 @@ pub async fn serve(
     broker: Arc<Broker>,
     environment: Environment,
 ) -> io::Result<()> {
-    let routes = Router::new()
-        .merge(route(handlers::issue))
-        .merge(route(handlers::check))
-        .merge(route(handlers::revoke))
-        .merge(route(handlers::list))
-        .merge(route(handlers::show))
-        .merge(route(handlers::reconcile))
-        .merge(route(handlers::resolve))
-        .merge(route(handlers::undo))
-        .merge(route(handlers::task))
-        .merge(route(handlers::raise));
+    let routes = api::routes().route("/v1/openapi.json", get(async || Json(api::description())));
     let admin = Arc::new(Admin {
         broker,
         environment,
@@ -78,7 +68,7 @@ pub async fn serve(
     .await
 }
 
-fn route<O: Operation + 'static, F>(handle: fn(Arc<Admin>, O) -> F) -> Router<Arc<Admin>>
+pub(super) fn route<O: Operation, F>(handle: fn(Arc<Admin>, O) -> F) -> Router<Arc<Admin>>
 where
     F: Future<Output = anyhow::Result<O::Reply>> + Send + 'static,
 {

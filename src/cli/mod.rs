@@ -38,6 +38,8 @@ enum Command {
     Effects(effects::Command),
     /// Validate a grant or settings file
     Check(check::Command),
+    /// Print the OpenAPI description of the admin API
+    Openapi,
 }
 
 /// Goes on the record with an operator's act.
@@ -93,6 +95,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Effects(command) => {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))
         }
+        Command::Openapi => print_json(&crate::admin::api::description(), out),
         Command::Task(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Check(command) => runtime()?.block_on(command.run(config, out)),
     }

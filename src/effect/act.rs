@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Branch, Code, Refusal};
@@ -12,7 +13,7 @@ const LONGEST_NAME: usize = 255;
 const LONGEST_THREAD: usize = 4096;
 
 /// Text that the agent wrote is left out of the serialised form; [`Act::texts`] gives it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Act {
     PullRequest {
@@ -91,7 +92,7 @@ pub enum Act {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PullRequestEdit {
     pub base: Option<Branch>,
     pub draft: Option<bool>,
@@ -105,7 +106,7 @@ pub struct PullRequestEdit {
 }
 
 /// What some routes set in the same request. Each needs its own rule, but costs no budget more.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Extras {
     #[serde(skip_serializing_if = "Names::is_empty")]
@@ -115,13 +116,13 @@ pub struct Extras {
 }
 
 /// A change to a set of labels or people. A route that replaces the set gives the difference.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Names {
     pub add: Vec<String>,
     pub remove: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ReviewVerdict {
     Comment,
@@ -140,7 +141,9 @@ pub enum ReviewVerdict {
     Hash,
     serde_with::SerializeDisplay,
     serde_with::DeserializeFromStr,
+    JsonSchema,
 )]
+#[schemars(with = "String")]
 pub enum Item {
     /// `#7`: an issue, or a pull request where the two share their numbers.
     Issue(u64),

@@ -1,6 +1,7 @@
 //! A commit that the forge makes from whole files. It is judged as the push of that commit.
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Branch, Digest, RefUpdate, Refusal, Revision};
@@ -8,7 +9,7 @@ use super::{Branch, Digest, RefUpdate, Refusal, Revision};
 /// Folders are walked by recursion.
 const DEEPEST: usize = 100;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Commit {
     pub branch: Branch,
     /// The forge makes the commit only if the branch is here.

@@ -2,13 +2,14 @@
 
 use std::{borrow::Cow, fmt};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Act, Commit, Digest, RepoName, Revision, quoted};
 
 /// The serialised form goes into refusals, the audit log and the ledger, so it leaves out
 /// everything that the agent wrote freely.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Effect {
     /// A call that only an `[[http]]` rule can tell to be a read or a write.
@@ -65,7 +66,7 @@ pub enum Effect {
 }
 
 /// One command of a push. `None` is "no such ref".
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RefUpdate {
     #[serde(rename = "ref")]
     pub name: String,

@@ -3,11 +3,15 @@
 use std::{fmt, str::FromStr};
 
 use gix_hash::ObjectId;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A full SHA-1 or SHA-256 object id. Never abbreviated, so it has one meaning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(with = "String")]
 pub struct Revision(ObjectId);
 
 #[derive(Debug, thiserror::Error)]

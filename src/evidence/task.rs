@@ -3,16 +3,17 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     dialect::Made,
-    effect::{Effect, Revision, TaskName},
+    effect::{Effect, Revision, Rfc3339, TaskName},
     grant::GrantSource,
     ledger::{EffectId, EffectRecord, GrantId, Raise, RefusalNote, State},
 };
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct TaskView {
     pub task: TaskName,
     pub stage: Stage,
@@ -32,7 +33,7 @@ pub struct TaskView {
     pub refusals: Vec<RefusalNote>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     Prepared,
@@ -42,9 +43,10 @@ pub enum Stage {
     HandedOff,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct GrantView {
     pub id: GrantId,
+    #[schemars(with = "Rfc3339")]
     pub expires_at: Timestamp,
     pub revoked: bool,
     /// A newer attempt has taken over its writes.
@@ -53,14 +55,14 @@ pub struct GrantView {
     pub source: GrantSource,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct BudgetView {
     pub spent: u32,
     pub limit: u32,
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct EffectView {
     pub id: EffectId,
     #[serde(flatten)]
@@ -69,7 +71,9 @@ pub struct EffectView {
     pub task: TaskName,
     pub service: Arc<str>,
     pub grant: GrantId,
+    #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
+    #[schemars(with = "Option<Rfc3339>")]
     pub settled_at: Option<Timestamp>,
     pub status: Option<u16>,
     pub made: Made,

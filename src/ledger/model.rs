@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use http::{HeaderName, HeaderValue, StatusCode};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -13,13 +14,13 @@ use super::{
 };
 use crate::{
     dialect::{Answer, Made},
-    effect::{Branch, Code, Digest, Effect, Refusal, TaskName},
+    effect::{Branch, Code, Digest, Effect, Refusal, Rfc3339, TaskName},
     grant::{BranchState, GrantSource, Own, Retry},
 };
 
 macro_rules! identifier {
     ($name:ident, $letter:literal) => {
-        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
         pub struct $name(Arc<str>);
 
         impl $name {
@@ -133,13 +134,14 @@ pub struct Account {
     pub routes: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Raise {
     pub budget: Arc<str>,
     pub from: u32,
     pub to: u32,
     /// Who, and why.
     pub note: String,
+    #[schemars(with = "Rfc3339")]
     pub at: Timestamp,
 }
 
@@ -165,7 +167,7 @@ impl TaskRecord {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     Dispatched,
@@ -275,8 +277,9 @@ impl Maker {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Refused(pub Vec<RefusalNote>);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RefusalNote {
+    #[schemars(with = "Rfc3339")]
     pub time: Timestamp,
     pub decision: String,
     pub code: String,

@@ -5,6 +5,7 @@ mod repo;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
@@ -18,7 +19,7 @@ use fill::{Filler, Text};
 use repo::{RepoReader, RepoTable};
 
 /// A grant as the operator gave it. The ledger keeps this form.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GrantSource {
     pub text: String,
     #[serde(default)]
