@@ -3,6 +3,7 @@
 mod check;
 mod effects;
 mod grant;
+mod schema;
 mod serve;
 mod task;
 
@@ -38,6 +39,8 @@ enum Command {
     Effects(effects::Command),
     /// Validate a grant or settings file
     Check(check::Command),
+    /// Print the JSON Schema of a kind of file, for editors
+    Schema(schema::Command),
     /// Print the OpenAPI description of the admin API
     Openapi,
 }
@@ -97,6 +100,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         }
         Command::Openapi => print_json(&crate::admin::api::description(), out),
         Command::Task(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
+        Command::Schema(command) => command.run(out),
         Command::Check(command) => runtime()?.block_on(command.run(config, out)),
     }
 }

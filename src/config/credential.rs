@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use toml::Spanned;
 
 use super::{resolve, service::Dialling};
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
         mint::{ClientAuth, OAuthClient},
     },
     effect::{Origin, ServiceKind, Target, secrets::Scanner},
-    grant::Mistake,
+    grant::{Mistake, Spanned},
 };
 
 #[derive(Clone)]
@@ -27,86 +27,126 @@ pub enum CredentialSettings {
     Aws(AwsSettings),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct CredentialTable {
+    /// The variable of `serve` that holds the secret.
     env: Option<String>,
+    /// The file that holds the secret.
     file: Option<PathBuf>,
+    /// A program and its arguments, which prints the secret.
     command: Option<Vec<String>>,
+    /// Send the secret as the whole value of this header.
     header: Option<String>,
+    /// Send the secret as the password of this user.
     username: Option<String>,
+    /// Mint tokens of a GitHub App.
     github_app: Option<GitHubAppTable>,
+    /// Mint GitLab project access tokens.
     gitlab_token: Option<GitLabTable>,
+    /// Mint Gitea access tokens.
     gitea_token: Option<GiteaTable>,
+    /// Get tokens from an OAuth 2.0 issuer.
     oauth2: Option<OAuthTable>,
+    /// Get tokens for a Google service account.
     google: Option<GoogleTable>,
+    /// Sign requests with AWS Signature Version 4.
     aws: Option<AwsTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct SecretTable {
+    /// The variable of `serve` that holds the secret.
     env: Option<String>,
+    /// The file that holds the secret.
     file: Option<PathBuf>,
+    /// A program and its arguments, which prints the secret.
     command: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct GitHubAppTable {
+    /// The App's id or its client id.
     id: Value,
+    /// The App's private key, as a PEM file.
     key_file: Option<PathBuf>,
+    /// Instead of `key_file`: where the key comes from.
     key: Option<SecretTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct GitLabTable {
+    /// The token that makes the project access tokens.
     personal_token: SecretTable,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct GiteaTable {
+    /// The user whose tokens are made.
     username: String,
+    /// Where that user's password comes from.
     password: SecretTable,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct OAuthTable {
+    /// The issuer's token endpoint.
     token_url: String,
+    /// Its revocation endpoint, on the same host.
     revocation_url: Option<String>,
+    /// The client's id at the issuer.
     client_id: String,
+    /// Where the client's secret comes from.
     client_secret: Option<SecretTable>,
+    /// Where the client's secret goes in the request.
     #[serde(default)]
     client_auth: ClientAuth,
+    /// Where the refresh token comes from.
     refresh_token: Option<SecretTable>,
+    /// The scopes to ask for.
     #[serde(default)]
     scopes: Vec<String>,
+    /// The audience to ask for.
     audience: Option<String>,
+    /// Dial this "host:port" instead. Names and certificates are checked as usual.
     connect_to: Option<Spanned<String>>,
+    /// Trust the authorities in this PEM file, instead of the system's.
     ca_file: Option<PathBuf>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct GoogleTable {
+    /// The service account's JSON key.
     key_file: Option<PathBuf>,
+    /// Instead of `key_file`: where the key comes from.
     key: Option<SecretTable>,
+    /// The scopes to ask for.
     #[serde(default)]
     scopes: Vec<String>,
+    /// Dial this "host:port" instead. Names and certificates are checked as usual.
     connect_to: Option<Spanned<String>>,
+    /// Trust the authorities in this PEM file, instead of the system's.
     ca_file: Option<PathBuf>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct AwsTable {
+    /// Such as "eu-west-1".
     region: String,
+    /// The signing name, such as "s3".
     service: String,
+    /// The default is the variable AWS_ACCESS_KEY_ID.
     access_key_id: Option<SecretTable>,
+    /// The default is the variable AWS_SECRET_ACCESS_KEY.
     secret_access_key: Option<SecretTable>,
+    /// For temporary keys.
     session_token: Option<SecretTable>,
 }
 

@@ -2,6 +2,7 @@
 
 mod credential;
 mod open;
+mod schema;
 mod service;
 mod state;
 
@@ -12,16 +13,17 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 pub use open::Commons;
+pub use schema::schema_of;
 pub use service::ServiceSettings;
 pub use state::StateDir;
 
 use crate::{
     effect::{Limits, Origin, Service},
-    grant::Mistake,
+    grant::{Mistake, Spanned},
 };
 
 pub struct Settings {
@@ -34,14 +36,22 @@ pub struct Settings {
     pub services: Vec<ServiceSettings>,
 }
 
-#[derive(Default, Deserialize)]
+/// The operator's settings. All are optional; relative paths are relative to this file.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct SettingsFile {
+#[schemars(title = "effectgate settings")]
+pub struct SettingsFile {
+    /// The folder for keys, the ledger and the audit log (default: the user's state folder).
     state_dir: Option<PathBuf>,
+    /// The proxy's address (default: "127.0.0.1:3128").
     listen: Option<Spanned<String>>,
+    /// The "host:port" at which sandboxes reach the proxy, where that is not `listen`.
     advertise: Option<Spanned<String>>,
+    /// Refuse a CONNECT to port 443 outright. Clients then print no reason.
     refuse_on_connect: bool,
+    /// Bounds on work. Sizes are in bytes, and times are like "30s".
     limits: Limits,
+    /// The upstreams that grants name. "github" and "gitlab" are built in.
     services: BTreeMap<Spanned<String>, service::ServiceTable>,
 }
 

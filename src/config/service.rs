@@ -6,8 +6,8 @@ use std::{
 };
 
 use http::Uri;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::{
     credential::{CredentialSettings, CredentialTable},
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     credential::{Placement, Source},
     effect::{Origin, ProviderKeys, Service, ServiceKind, Target},
-    grant::Mistake,
+    grant::{Mistake, Spanned},
 };
 
 pub struct ServiceSettings {
@@ -40,14 +40,20 @@ pub const BUILT_IN: [(&str, ServiceKind, &str); 2] = [
     ("gitlab", ServiceKind::GitLab, "https://gitlab.com"),
 ];
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServiceTable {
+    /// What the service speaks.
     kind: Option<ServiceKind>,
+    /// Where it is served, such as "https://git.example.com".
     url: Option<Spanned<String>>,
+    /// Dial this "host:port" instead. Names and certificates are checked as usual.
     connect_to: Option<Spanned<String>>,
+    /// Trust the authorities in this PEM file, instead of the system's.
     ca_file: Option<PathBuf>,
+    /// Where its secret comes from. Never the secret itself.
     credential: Option<Spanned<CredentialTable>>,
+    /// The provider applies a write only once for each key.
     idempotency: Option<ProviderKeys>,
 }
 

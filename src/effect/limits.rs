@@ -2,51 +2,81 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
 const GIB: u64 = 1024 * MIB;
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    /// The size of a request's head.
     pub header_bytes: usize,
+    /// The headers of one request.
     pub header_count: usize,
+    /// The connections that one task has open.
     pub connections_per_task: usize,
+    /// Requests at once to one forge. More wait their turn.
     pub forge_requests: usize,
+    /// The length of an Idempotency-Key.
     pub idempotency_key_bytes: usize,
+    /// A body that is parsed, once decoded.
     pub inspected_body_bytes: u64,
+    /// The body of a write, which is spooled to disk.
     pub write_body_bytes: u64,
+    /// What one task has spooled at once.
     pub spooled_bytes_per_task: u64,
+    /// An answer that is kept for replays.
     pub stored_answer_bytes: usize,
+    /// Bounds on the pack of one push.
     pub push: PushLimits,
     /// How long settled records are kept after a task's last grant has ended.
+    #[schemars(with = "String")]
     #[serde(deserialize_with = "duration")]
     pub retention: Duration,
+    /// Reading a request's head.
+    #[schemars(with = "String")]
     #[serde(deserialize_with = "duration")]
     pub header_timeout: Duration,
+    /// Resolving a name.
+    #[schemars(with = "String")]
     #[serde(deserialize_with = "duration")]
     pub dns_timeout: Duration,
+    /// Connecting, with resolving and TLS.
+    #[schemars(with = "String")]
     #[serde(deserialize_with = "duration")]
     pub connect_timeout: Duration,
+    /// The wait for an answer's head.
+    #[schemars(with = "String")]
     #[serde(deserialize_with = "duration")]
     pub response_timeout: Duration,
+    /// The same for a forge's API writes and look-ups.
+    #[schemars(with = "String")]
     #[serde(deserialize_with = "duration")]
     pub forge_write_timeout: Duration,
+    /// Silence within a body.
+    #[schemars(with = "String")]
     #[serde(deserialize_with = "duration")]
     pub idle_stream_timeout: Duration,
+    /// How long an unused connection is kept.
+    #[schemars(with = "String")]
     #[serde(deserialize_with = "duration")]
     pub idle_connection_timeout: Duration,
 }
 
 /// The `[limits.push]` table.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PushLimits {
+    /// The pack as it is sent.
     pub packed_bytes: u64,
+    /// All its objects, once unpacked.
     pub expanded_bytes: u64,
+    /// How many objects it holds.
     pub objects: u32,
+    /// Its largest object.
     pub object_bytes: u64,
     /// The memory for trees and commits fetched from forges, shared by all tasks.
     pub cache_bytes: u64,

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::HeaderName;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use super::{Item, Origin, RepoName, Target, names::BadName};
@@ -22,11 +23,15 @@ pub struct Service {
 }
 
 /// The provider applies a write only once for each key in `header`, for as long as `retention`.
-#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ProviderKeys {
+    /// The header that carries the key (default: Idempotency-Key).
+    #[schemars(with = "String")]
     #[serde(default = "usual_header", deserialize_with = "header_name")]
     pub header: HeaderName,
+    /// How long the provider remembers a key, such as "24h".
+    #[schemars(with = "String")]
     #[serde(deserialize_with = "super::limits::duration")]
     pub retention: Duration,
 }
@@ -43,7 +48,7 @@ fn header_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<HeaderName,
         .map_err(serde::de::Error::custom)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ServiceKind {
     #[serde(alias = "forgejo")]

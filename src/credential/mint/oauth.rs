@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use http::{Request, header, request::Builder};
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::Value;
@@ -38,7 +39,7 @@ pub struct OAuthClient<S = Source> {
 }
 
 /// Where the client's secret goes.
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ClientAuth {
     #[default]

@@ -7,9 +7,10 @@ use std::{
     str::FromStr,
 };
 
-use toml::Spanned;
-
-use crate::{effect::quoted, grant::Mistake};
+use crate::{
+    effect::quoted,
+    grant::{Mistake, Spanned},
+};
 
 pub type Text = Spanned<String>;
 

@@ -7,10 +7,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toml::Spanned;
 
 use super::{
-    Budget, Mistake,
+    Budget, Mistake, Spanned,
     route::Route,
     rules::{Grant, HttpRule, RepoRule, listed},
 };
@@ -26,30 +25,46 @@ pub struct GrantSource {
     pub values: BTreeMap<String, String>,
 }
 
-#[derive(Deserialize)]
+/// One task's authority. What it does not name is refused.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct GrantFile {
+#[schemars(title = "effectgate grant")]
+pub struct GrantFile {
+    /// The logical task. Its ledger and budgets outlive each attempt.
     task: Text,
+    /// A task whose budgets this one draws on, and whose latest grant it may not exceed.
     parent: Option<Text>,
+    /// How long a grant lasts, such as "30m". A grant's default is "1h".
     ttl: Option<Text>,
+    /// How often the task may be issued a grant. A grant's default is 10.
     attempts: Option<u32>,
+    /// Forge services whose other repositories may be read, with no credential.
     #[serde(default)]
     read_public: Vec<Text>,
+    /// Repositories. Naming one grants reading it; each table below it allows a kind of write.
     #[serde(default)]
     repo: Vec<RepoTable>,
+    /// Routes on other HTTP services and hosts.
     #[serde(default)]
     http: Vec<Spanned<HttpTable>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct HttpTable {
+    /// A service of kind "http" in the settings. It gets its credential.
     service: Option<Text>,
+    /// Instead of `service`: a public HTTPS host, or "host:port". It gets no credential.
     host: Option<Text>,
+    /// Routes that are passed on and streamed, such as "GET /v1/**".
     read: Vec<Text>,
+    /// Routes that are counted and recorded, such as "POST /v1/invoices".
     write: Vec<Text>,
+    /// Hosts to which this rule's answers may send a GET.
     redirects: Vec<Text>,
+    /// Headers and parameters that only look like credentials, such as a paging "token".
     keep: Vec<Text>,
+    /// The most writes. A grant's default is 1,000.
     max_writes: Option<u32>,
 }
 

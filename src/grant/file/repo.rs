@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::{
     budget,
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     effect::{Item, RepoName, Service, ServiceKind},
     grant::{
-        AddressPattern, Budget, ContentRules, Mistake, PathPattern,
+        AddressPattern, Budget, ContentRules, Mistake, PathPattern, Spanned,
         rules::{
             Base, CommentRule, ItemRule, LabelRule, PullRequestRule, PushRule, RepoRule, RerunRule,
             ReviewersRule,
@@ -23,103 +23,157 @@ use crate::{
 /// The limit of any effect that has no default of its own.
 const FEW: u32 = 10;
 
-/// Issue numbers; strings too, since `${name}` stands only in strings.
-type Numbers = Vec<Spanned<toml::Value>>;
+type Numbers = Vec<Spanned<Number>>;
 
-#[derive(Deserialize)]
+/// A number, or a string such as "#7", "!7" or "${issue}".
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a number, such as 1234")]
+enum Number {
+    Bare(u64),
+    Written(String),
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RepoTable {
+    /// The forge: "github", "gitlab", or a service of the settings.
     pub service: Text,
+    /// "OWNER/NAME", or the repository's URL.
     pub name: Text,
-    origin: Option<Spanned<toml::Value>>,
+    /// The issue or pull request that started this task.
+    origin: Option<Spanned<Number>>,
+    /// Allows pushing one branch.
     push: Option<PushTable>,
+    /// Allows opening a pull request from the push branch, and editing the task's own.
     pull_request: Option<Spanned<PullRequestTable>>,
+    /// Allows comments and replies, and editing the task's own.
     comment: Option<CommentTable>,
+    /// Allows resolving and reopening review threads.
     thread: Option<ItemTable>,
+    /// Allows reviews that comment or request changes, never approve.
     review: Option<ItemTable>,
+    /// Allows opening issues.
     issue: Option<IssueTable>,
+    /// Allows adding and removing the labels named.
     label: Option<LabelTable>,
+    /// Allows requesting reviews of the task's own pull requests.
     reviewers: Option<ReviewersTable>,
+    /// Allows rerunning the jobs of the push branch.
     rerun: Option<RerunTable>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct PushTable {
+    /// The branch that the task may push.
     branch: Text,
+    /// Work starts from this branch's history (default: the default branch). A full commit id pins it.
     base: Option<Text>,
+    /// The commit at which the branch must be now. The default is where it is at issue.
     expect: Option<Text>,
+    /// The most pushes. A grant's default is 200.
     max: Option<u32>,
+    /// The most LFS uploads. A grant's default is 1,000.
     max_lfs_objects: Option<u32>,
+    /// The files that commits may change, such as "src/**". The default is all but protected ones.
     paths: Option<Vec<Text>>,
+    /// Files that no commit may change.
     #[serde(default)]
     deny_paths: Vec<Text>,
+    /// Files may be added here, but those from before the task stay as they are.
     #[serde(default)]
     add_only_paths: Vec<Text>,
+    /// The task may rewrite its own commits.
     #[serde(default)]
     rewrite: bool,
+    /// The task may delete its branch.
     #[serde(default)]
     delete: bool,
+    /// The most deletions of the branch. A grant's default is 10.
     max_deletes: Option<u32>,
+    /// The most changed files in one push. A grant's default is 200,000.
     max_files: Option<u64>,
+    /// The most new bytes in one push. A grant's default is 4 GiB.
     max_bytes: Option<u64>,
+    /// The most new commits in one push. A grant's default is 50,000.
     max_commits: Option<u64>,
+    /// The addresses that commits may have as author, such as "*@example.com".
     authors: Option<Vec<Text>>,
+    /// The addresses that commits may have as committer.
     committers: Option<Vec<Text>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct PullRequestTable {
+    /// The pull request's base (default: `base`, or the default branch).
     into: Option<Text>,
+    /// New pull requests are made drafts, and can't be marked ready.
     draft: bool,
+    /// Further issues that a closing keyword may name, besides those in an `on`.
     closes: Numbers,
+    /// The most pull requests. A grant's default is 1.
     max: Option<u32>,
+    /// The most edits of them. A grant's default is 10.
     max_edits: Option<u32>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct CommentTable {
+    /// Numbers of issues and pull requests, besides those that the task opened.
     on: Numbers,
+    /// An identical comment is new, not a retry.
     repeat: bool,
+    /// The most comments. A grant's default is 20.
     max: Option<u32>,
+    /// The most edits of them. A grant's default is 10.
     max_edits: Option<u32>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct ItemTable {
+    /// Numbers of pull requests, besides those that the task opened.
     on: Numbers,
+    /// The most writes of this kind. A grant's default is 10.
     max: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct IssueTable {
+    /// The most issues. A grant's default is 10.
     max: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct LabelTable {
+    /// The labels that may be added and removed.
     names: Vec<Text>,
+    /// Numbers of issues and pull requests, besides those that the task opened.
     #[serde(default)]
     on: Numbers,
+    /// The most changes of labels. A grant's default is 10.
     max: Option<u32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ReviewersTable {
+    /// Users, and teams as "OWNER/TEAM".
     names: Vec<Text>,
+    /// The most requests. A grant's default is 10.
     max: Option<u32>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct RerunTable {
+    /// Further branches whose jobs may be rerun.
     branches: Vec<Text>,
+    /// The most reruns. A grant's default is 10.
     max: Option<u32>,
 }
 
@@ -314,12 +368,12 @@ impl RepoReader<'_, '_> {
         })
     }
 
-    fn items(&self, values: &[Spanned<toml::Value>]) -> Result<Vec<Item>, Mistake> {
-        let item = |value: &Spanned<toml::Value>| {
-            let text = value
-                .get_ref()
-                .as_str()
-                .map_or_else(|| value.get_ref().to_string(), str::to_owned);
+    fn items(&self, values: &[Spanned<Number>]) -> Result<Vec<Item>, Mistake> {
+        let item = |value: &Spanned<Number>| {
+            let text = match value.get_ref() {
+                Number::Bare(number) => number.to_string(),
+                Number::Written(text) => text.clone(),
+            };
             Ok(match self.fill.parse(&Spanned::new(value.span(), text))? {
                 Item::MergeRequest(number) => self.service.pull_request(number),
                 issue => issue,
