@@ -16,7 +16,7 @@ use crate::{
     effect::{Rfc3339, TaskName},
     evidence::{EffectView, TaskView},
     grant::GrantSource,
-    ledger::{EffectId, GrantId, Raise},
+    ledger::{EffectId, GrantId, Raise, Run},
 };
 
 /// A request to the admin API, with its route and the type of its answer.
@@ -65,7 +65,12 @@ pub struct GrantFile {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct IssueGrant(pub GrantFile);
+pub struct IssueGrant {
+    #[serde(flatten)]
+    pub file: GrantFile,
+    #[serde(default)]
+    pub run: Run,
+}
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct CheckGrant(pub GrantFile);

@@ -24,10 +24,13 @@ pub struct Admin {
     pub environment: Environment,
 }
 
-pub async fn issue(admin: Arc<Admin>, IssueGrant(file): IssueGrant) -> anyhow::Result<IssuedGrant> {
+pub async fn issue(
+    admin: Arc<Admin>,
+    IssueGrant { file, run }: IssueGrant,
+) -> anyhow::Result<IssuedGrant> {
     let new = admin
         .broker
-        .issue(file.source.clone())
+        .issue(file.source.clone(), run)
         .await
         .map_err(|error| match error {
             GrantError::Mistake(mistake) => shown(&mistake, &file),

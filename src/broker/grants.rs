@@ -8,10 +8,10 @@ use super::{Broker, access::Access, session::Share};
 use crate::{
     credential::Holder,
     dialect::git::read_refs,
-    effect::{Refusal, Revision, TaskName},
+    effect::{Refusal, Revision, TaskName, clipped},
     evidence::{Entry, Verdict},
     grant::{Base, Grant, GrantSource, Mistake, RepoRule},
-    ledger::{GrantId, GrantRecord, Issue, Issued, LedgerError},
+    ledger::{GrantId, GrantRecord, Issue, Issued, LedgerError, Run},
 };
 
 pub struct NewGrant {
@@ -42,18 +42,23 @@ impl Broker {
     }
 
     /// Reads where each push branch stands, then spends one of the task's attempts.
-    pub async fn issue(self: &Arc<Self>, source: GrantSource) -> Result<NewGrant, GrantError> {
+    pub async fn issue(
+        self: &Arc<Self>,
+        source: GrantSource,
+        run: Run,
+    ) -> Result<NewGrant, GrantError> {
         const WHILE_ISSUING: SignedDuration = SignedDuration::from_mins(5);
         let grant = self.check(&source)?;
         self.audit.ready()?;
         let holder = Holder::of(&grant, Timestamp::now() + WHILE_ISSUING);
-        let issued = self.issue_checked(source, grant, &holder).await;
+        let issued = self.issue_checked(source, run, grant, &holder).await;
         issued.inspect_err(|_| holder.end())
     }
 
     async fn issue_checked(
         self: &Arc<Self>,
         source: GrantSource,
+        run: Run,
         mut grant: Grant,
         holder: &Arc<Holder>,
     ) -> Result<NewGrant, GrantError> {
@@ -84,6 +89,8 @@ impl Broker {
                 source,
                 issued_at: now,
                 default_branches: default_branches.collect(),
+                run: run.map_texts(|text| clipped(&self.secrets.masked(text)).into()),
+                policy: Some(self.policy.clone()),
             },
             expires_at,
             lineage,
@@ -119,7 +126,7 @@ impl Broker {
         self.sessions.revoke(&id);
         let task = self
             .ledger
-            .revoke(id.clone())
+            .revoke(id.clone(), Timestamp::now())
             .await?
             .map(|standing| standing.task);
         drop(changing);

@@ -42,12 +42,13 @@ use crate::{
     credential::{Known, TokenKey},
     effect::{Limits, TaskName},
     evidence::{Audit, Entry, Verdict},
-    ledger::Ledger,
+    ledger::{Ledger, Policy},
     pack,
 };
 
 pub struct Broker {
     limits: Limits,
+    policy: Policy,
     /// Refuse a CONNECT to port 443 outright, instead of inside the tunnel.
     refuse_on_connect: bool,
     scratch: PathBuf,
@@ -66,6 +67,7 @@ pub struct Broker {
 
 pub struct Parts {
     pub limits: Limits,
+    pub policy: Policy,
     pub refuse_on_connect: bool,
     /// A private folder for files that have no name.
     pub scratch: PathBuf,
@@ -86,6 +88,7 @@ impl Broker {
             unattended: TaskTracker::new(),
             new_unknown: Notify::new(),
             limits: parts.limits,
+            policy: parts.policy,
             refuse_on_connect: parts.refuse_on_connect,
             scratch: parts.scratch,
             endpoints: parts.endpoints,

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{flights::Flight, outgoing::Outgoing, sequence::Exchange, trail::respond};
 use crate::{
     dialect::{self, Answer},
-    effect::{Act, Code, Digest, Effect, Refusal, ServiceKind},
+    effect::{Act, ChangedPaths, Code, Digest, Effect, Refusal, ServiceKind},
     evidence::Verdict,
     grant::{BranchState, Retry, WritePermit},
     ledger::{Admission, EffectId, EffectRecord, Intent, Reservation, Undoing},
@@ -20,6 +20,7 @@ use crate::{
 pub struct Terms {
     /// The state of the branch that a push was checked against.
     pub checked_against: Option<BranchState>,
+    pub changed: Option<Arc<ChangedPaths>>,
     pub undoes: Option<Undoing>,
 }
 
@@ -126,6 +127,7 @@ impl Exchange<'_> {
             author,
             checked_against: terms.checked_against,
             form: outgoing.voice().form(),
+            changed: terms.changed,
             supersedes: None,
             undoes: terms.undoes,
         })
@@ -189,6 +191,7 @@ impl Exchange<'_> {
         answer
             .headers
             .insert("idempotent-replayed", HeaderValue::from_static("true"));
+        (self.session).note(&self.broker.ledger, |noted| noted.counts.replays += 1);
         (self.trail.verdict, self.trail.effect_id) = (Some(Verdict::Replayed), Some(earlier.id));
         Ok(respond(answer))
     }

@@ -113,6 +113,7 @@ impl Exchange<'_> {
             outgoing,
             terms: Terms {
                 checked_against: facts.branch,
+                changed: facts.contents.as_ref().map(|found| Arc::new(found.into())),
                 undoes: None,
             },
         })

@@ -1,7 +1,7 @@
 //! Grants that are in use, and the resources that each task's grants share.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::HashMap,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
@@ -17,7 +17,7 @@ use crate::{
     credential::Holder,
     effect::{Code, Refusal, TaskName},
     grant::Grant,
-    ledger::{GrantId, Ledger, RECENT_REFUSALS, RefusalNote, Standing},
+    ledger::{GrantId, Ledger, Noted, Standing},
     pack::SpoolSpace,
 };
 
@@ -42,8 +42,8 @@ pub struct Share {
     pub spool: Arc<SpoolSpace>,
     /// Taken before one of a forge's own turns, so that no task queues more than one round ahead.
     pub forge_turns: Arc<Semaphore>,
-    /// Refusals on their way to the ledger.
-    refusals: Mutex<VecDeque<RefusalNote>>,
+    /// Refusals and retries on their way to the ledger.
+    noted: Mutex<Option<Noted>>,
 }
 
 #[derive(Default)]
@@ -55,19 +55,18 @@ pub struct Sessions {
 }
 
 impl Session {
-    /// Keeps it for the next attempt. However many come, the ledger has one job of them at a time.
-    pub fn note_refusal(&self, note: RefusalNote, ledger: &Ledger) {
-        let mut waiting = self.share.refusals.lock();
-        if waiting.is_empty() {
+    /// Nothing waits for it. However many come, the ledger has one job of them at a time.
+    pub fn note(&self, ledger: &Ledger, add: impl FnOnce(&mut Noted)) {
+        let mut waiting = self.share.noted.lock();
+        if waiting.is_none() {
             let share = self.share.clone();
-            ledger.note_refusals(self.grant.task.clone(), move || {
-                share.refusals.lock().drain(..).collect()
+            ledger.note(self.grant.task.clone(), move || {
+                share.noted.lock().take().unwrap_or_default()
             });
-        } else if waiting.len() == RECENT_REFUSALS {
-            waiting.pop_front();
         }
-        waiting.push_back(note);
+        add(waiting.get_or_insert_default());
     }
+
     pub fn check(&self, now: Timestamp) -> Result<(), Refusal> {
         Standing::check(self.expires_at, self.revoked.load(Ordering::SeqCst), now)
     }
@@ -113,6 +112,11 @@ impl Broker {
         let Some((grant, standing)) = self.stored_grant(id.clone()).await? else {
             return Ok(None);
         };
+        let now = Timestamp::now();
+        if Standing::check(standing.expires_at, standing.revoked, now).is_ok() {
+            self.ledger
+                .note_policy(standing.task, self.policy.clone(), now);
+        }
         let holder = Holder::of(&grant, standing.expires_at);
         Ok(Some(self.open_session(
             id,
@@ -190,7 +194,7 @@ impl Broker {
                 connections: Semaphore::new(self.limits.connections_per_task).into(),
                 inspections: Semaphore::new(INSPECTIONS_AT_ONCE).into(),
                 forge_turns: Semaphore::new(self.limits.forge_requests).into(),
-                refusals: Mutex::default(),
+                noted: Mutex::default(),
                 warming: Semaphore::new(1).into(),
                 spool: SpoolSpace::new(&self.scratch, self.limits.spooled_bytes_per_task).into(),
             })

@@ -159,6 +159,7 @@ impl Exchange<'_> {
         if matches!(again, Err(SendError::Unsent(_))) {
             return first;
         }
+        (self.session).note(&self.broker.ledger, |noted| noted.counts.resends += 1);
         *sent = again;
         let (outcome, found) = self.outcome(reservation, outgoing, sent).await;
         (

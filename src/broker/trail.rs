@@ -11,7 +11,7 @@ use crate::{
     effect::{Effect, Origin, Refusal, clipped},
     evidence::{Entry, Verdict},
     grant::Scope,
-    ledger::{EffectId, RefusalNote},
+    ledger::{EffectId, Noted, RefusalNote},
     upstream::{Body, full},
 };
 
@@ -95,21 +95,19 @@ impl Trail {
         if !self.sent {
             self.verdict = Some(Verdict::Refused);
         }
-        if let Some(session) = self
-            .session
-            .as_ref()
-            .filter(|session| session.check(self.began).is_ok())
-        {
+        if let Some(session) = &self.session {
             // It may quote the client, so it is masked as the audit log is.
             let masked = |text: &String| self.broker.secrets.masked(clipped(text));
-            let note = RefusalNote {
+            // A grant that has ended must not crowd out what the next attempt needs to know.
+            let note = session.check(self.began).is_ok().then(|| RefusalNote {
                 time: self.began,
                 decision: self.decision.clone(),
                 code: refusal.code.name().into(),
                 message: masked(&refusal.message),
                 next: refusal.next.iter().map(masked).collect(),
-            };
-            session.note_refusal(note, &self.broker.ledger);
+            });
+            let add = |noted: &mut Noted| noted.refusal(refusal.code.name(), note);
+            session.note(&self.broker.ledger, add);
         }
         self.refusal = Some(refusal);
         respond(answer)

@@ -126,6 +126,7 @@ impl Exchange<'_> {
         let outgoing = self.credential(&permit, request, access, call).await?;
         let terms = Terms {
             checked_against,
+            changed: None,
             undoes: Some(Undoing {
                 effect: done.id.clone(),
                 note,

@@ -5,6 +5,7 @@ use std::{io::Write, path::PathBuf};
 use anyhow::ensure;
 use clap::{Args, Subcommand};
 
+use super::describe::RunArgs;
 use crate::{
     admin::{
         Client,
@@ -13,6 +14,7 @@ use crate::{
     config::{Settings, read_text},
     effect::{quoted, shell_word},
     grant::GrantSource,
+    ledger::Isolation,
 };
 
 #[derive(Subcommand)]
@@ -24,6 +26,8 @@ pub enum Command {
         /// Print JSON instead of shell exports
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        run: RunArgs,
     },
     /// End a grant. Nothing is admitted under it once this returns
     Revoke {
@@ -44,8 +48,11 @@ impl Command {
     pub async fn run(self, settings: &Settings, out: &mut impl Write) -> anyhow::Result<()> {
         let socket = settings.state.admin_socket();
         match self {
-            Self::Issue { file, json } => {
-                let request = IssueGrant(file.read()?);
+            Self::Issue { file, json, run } => {
+                let request = IssueGrant {
+                    file: file.read()?,
+                    run: run.describe(Isolation::NotArranged),
+                };
                 let issued = Client::connect(&socket).await?.call(request).await?;
                 for warning in &issued.warnings {
                     eprintln!("warning: {warning}");

@@ -1,6 +1,7 @@
 //! The command line: one file a command.
 
 mod check;
+mod describe;
 mod effects;
 mod grant;
 mod schema;

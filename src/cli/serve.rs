@@ -117,6 +117,7 @@ async fn assemble(settings: &Settings) -> anyhow::Result<Proxy> {
         .map_err(|error| anyhow!(error))?;
     let broker = Broker::new(Parts {
         limits,
+        policy: settings.policy(),
         refuse_on_connect: settings.refuse_on_connect,
         scratch: state.path().to_owned(),
         ledger,

@@ -1,6 +1,7 @@
 //! The operator's settings, and the state folder that they name.
 
 mod credential;
+mod digest;
 mod open;
 mod schema;
 mod service;
@@ -22,7 +23,7 @@ pub use service::ServiceSettings;
 pub use state::StateDir;
 
 use crate::{
-    effect::{Limits, Origin, Service},
+    effect::{Digest, Limits, Origin, Service},
     grant::{Mistake, Spanned},
 };
 
@@ -34,6 +35,7 @@ pub struct Settings {
     pub refuse_on_connect: bool,
     pub limits: Limits,
     pub services: Vec<ServiceSettings>,
+    digest: Digest,
 }
 
 /// The operator's settings. All are optional; relative paths are relative to this file.
@@ -128,6 +130,7 @@ impl Settings {
                 .transpose()?,
             refuse_on_connect: file.refuse_on_connect,
             limits: file.limits,
+            digest: digest::deciding_settings(text)?,
             services: (file
                 .services
                 .into_iter()

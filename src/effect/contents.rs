@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bstr::{BString, ByteSlice};
+use serde::{Deserialize, Serialize};
 
 use super::{Revision, closing::Closing};
 
@@ -66,7 +67,8 @@ pub struct Change {
 }
 
 /// A rename is a deletion and an addition. A new mode or type is a modification.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Action {
     Add,
     Modify,
@@ -105,6 +107,15 @@ impl Name {
 
     pub fn as_bytes(&self) -> &[u8] {
         &self.exact
+    }
+
+    /// Unquoted, and cut short at its first secret or past a kibibyte.
+    pub fn recorded(&self) -> String {
+        let end = self.secret_at.unwrap_or(usize::MAX).min(1024);
+        match self.exact.get(..end) {
+            Some(start) if end < self.exact.len() => format!("{}...", start.as_bstr()),
+            _ => self.exact.to_string(),
+        }
     }
 }
 

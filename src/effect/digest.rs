@@ -21,6 +21,11 @@ impl Digest {
         hasher.into()
     }
 
+    /// What `sha256sum` gives.
+    pub fn sha256(bytes: impl AsRef<[u8]>) -> Self {
+        Sha256::new_with_prefix(bytes).into()
+    }
+
     pub fn from_hex(text: &str) -> Option<Self> {
         hex::FromHex::from_hex(text).ok().map(Self)
     }

@@ -1,6 +1,7 @@
 //! The vocabulary that every layer shares: effects, names, revisions and refusals. No I/O.
 
 mod act;
+mod changed;
 pub mod closing;
 mod commit;
 mod contents;
@@ -17,6 +18,7 @@ mod service;
 mod target;
 
 pub use act::{Act, Extras, Item, Names, PullRequestEdit, ReviewVerdict};
+pub use changed::ChangedPaths;
 pub use commit::{Commit, FileEdit};
 pub use contents::{Action, Change, Contents, Leak, Name, NewCommit, Place, Stray, Update};
 pub use digest::Digest;

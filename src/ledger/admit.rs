@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    Result, budgets,
+    Event, Result, budgets,
     model::{
         Claim, EffectId, EffectRecord, GrantId, Hold, Listed, Open, Standing, State, TaskRecord,
         Unanswered, Unresolved,
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     dialect::{Answer, Made},
-    effect::{Act, Code, Digest, Effect, Refusal, RepoName, TaskName},
+    effect::{Act, ChangedPaths, Code, Digest, Effect, Refusal, RepoName, TaskName},
     grant::{BranchState, RepoRule, Retry, WritePermit},
 };
 
@@ -34,6 +34,7 @@ pub struct Intent {
     pub author: Option<String>,
     /// The state of the branch that a push was checked against.
     pub checked_against: Option<BranchState>,
+    pub changed: Option<Arc<ChangedPaths>>,
     /// An earlier, identical effect whose result has since been closed or deleted.
     pub supersedes: Option<EffectId>,
     pub undoes: Option<Undoing>,
@@ -135,6 +136,9 @@ pub fn admit(records: &mut Records<'_>, intent: Intent, now: Timestamp) -> Resul
         format!("{}\0{id}", record.task).as_str(),
         &Listed(id.clone()),
     )?;
+    let (effect, changed) = (id.clone(), intent.changed.clone());
+    records.journal_draws(&record.charges, false, now)?;
+    records.journal(&record.task, now, Event::Admitted { effect, changed })?;
     reserve(records, intent, record)
 }
 
@@ -246,17 +250,30 @@ fn resend(
     if unknown.resend_until.is_none_or(|until| until <= now) {
         return Ok(Admission::Held(unknown.into()));
     }
+    let mut cost = Vec::new();
     if let Some(budget) = intent
         .permit
         .budget()
         .filter(|_| unknown.resent >= FREE_RESENDS)
     {
         let mut task = records.require(&intent.task)?;
-        if let Err(refusal) = budgets::spend(records, &intent.task, &mut task, budget)? {
-            return Ok(Admission::Refused(refusal));
+        match budgets::spend(records, &intent.task, &mut task, budget)? {
+            Ok(charges) => cost = charges,
+            Err(refusal) => return Ok(Admission::Refused(refusal)),
         }
         records.put(&intent.task, &task)?;
     }
+    records.journal_draws(&cost, false, now)?;
+    let (effect, grant) = (unknown.id.clone(), intent.grant.clone());
+    records.journal(
+        &intent.task,
+        now,
+        Event::Resent {
+            effect,
+            grant,
+            cost,
+        },
+    )?;
     records.set_unanswered(&unknown, false)?;
     records.remove::<Unresolved>(&unknown.id);
     let again = EffectRecord {

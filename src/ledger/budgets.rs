@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    Result,
+    Event, Result,
     model::{Account, Charge, Raise, TaskRecord},
     records::Records,
 };
@@ -137,6 +137,7 @@ pub fn raise(
         at,
     };
     account.raised = Some((account.first.min(account.asked), to));
+    records.journal(name, at, Event::Raised(task.raises.len()))?;
     task.raises.push(raise.clone());
     records.put(name, &task)?;
     Ok(Ok(raise))

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    GrantId, GrantRecord, Result, Standing, TaskRecord, budgets,
+    Event, GrantId, GrantRecord, Result, Standing, TaskRecord, budgets,
     model::{Attempt, Due},
     records::Records,
 };
@@ -64,9 +64,11 @@ pub fn issue(
     if let Some(lineage) = lineage {
         join(records, &grant.task, &mut task, lineage)?;
     }
-    if let Err(refusal) = budgets::spend(records, &grant.task, &mut task, &grant.attempts)? {
-        return Ok(Err(refusal));
-    }
+    let cost = match budgets::spend(records, &grant.task, &mut task, &grant.attempts)? {
+        Ok(cost) => cost,
+        Err(refusal) => return Ok(Err(refusal)),
+    };
+    records.journal_attempt((&grant.task, &task), (&id, &record), cost)?;
     for (repo, tip) in grant.repos.iter().zip(tips) {
         if let Some(push) = &repo.push {
             let branches = &mut task.repos.entry(repo.key()).or_default().branches;
@@ -93,6 +95,7 @@ pub fn issue(
             task: grant.task.clone(),
             expires_at,
             revoked: false,
+            revoked_at: None,
         },
     )?;
     Ok(Ok(Issued {
@@ -102,13 +105,12 @@ pub fn issue(
     }))
 }
 
-pub fn revoke(records: &mut Records<'_>, id: &GrantId) -> Result<Option<Standing>> {
-    let standing = records.get(id)?.map(|standing| Standing {
-        revoked: true,
-        ..standing
-    });
-    if let Some(standing) = &standing {
+pub fn revoke(records: &mut Records<'_>, id: &GrantId, now: Timestamp) -> Result<Option<Standing>> {
+    let mut standing: Option<Standing> = records.get(id)?;
+    if let Some(standing) = standing.as_mut().filter(|standing| !standing.revoked) {
+        (standing.revoked, standing.revoked_at) = (true, Some(now));
         records.put(id, standing)?;
+        records.journal(&standing.task, now, Event::Revoked(id.clone()))?;
     }
     Ok(standing)
 }

@@ -6,11 +6,13 @@
 mod admit;
 mod budgets;
 mod grants;
+mod journal;
 mod minted;
 mod model;
 mod records;
 mod redb_store;
 mod retention;
+mod run;
 mod settle;
 mod store;
 #[cfg(test)]
@@ -23,12 +25,14 @@ use jiff::Timestamp;
 
 pub use admit::{Admission, Intent, Reservation, Undoing};
 pub use grants::{Issue, Issued, Lineage};
+pub use journal::{Counts, Event, Noted, Step, Tally};
 pub use minted::{MintRecord, Sealed};
 pub use model::{
     EffectId, EffectRecord, GrantId, GrantRecord, Raise, RefusalNote, RepoRecord, Standing, State,
     TaskRecord,
 };
 pub use redb_store::RedbStore;
+pub use run::{Isolation, Policy, Run};
 pub use settle::Outcome;
 pub use store::{LedgerError, Store};
 
@@ -67,9 +71,9 @@ impl Ledger {
     }
 
     /// No write is admitted under the grant once this returns. `None` if there is no such grant.
-    pub async fn revoke(&self, id: GrantId) -> Result<Option<Standing>> {
+    pub async fn revoke(&self, id: GrantId, now: Timestamp) -> Result<Option<Standing>> {
         self.writer
-            .apply(move |records| grants::revoke(records, &id))
+            .apply(move |records| grants::revoke(records, &id, now))
             .await
     }
 
@@ -122,21 +126,6 @@ impl Ledger {
         self.writer
             .apply(move |records| budgets::raise(records, &task, &budget, to, note, now))
             .await
-    }
-
-    /// Adds to the task's latest refusals whatever `take` gives when its turn comes.
-    pub fn note_refusals(
-        &self,
-        task: TaskName,
-        take: impl FnOnce() -> Vec<RefusalNote> + Send + 'static,
-    ) {
-        drop(self.writer.apply(move |records| {
-            let new = take();
-            let model::Refused(mut notes) = records.get(&task)?.unwrap_or_default();
-            notes.extend(new);
-            notes.drain(..notes.len().saturating_sub(RECENT_REFUSALS));
-            records.put(&task, &model::Refused(notes))
-        }));
     }
 
     /// Keeps an answer that was still streaming when its effect was settled.

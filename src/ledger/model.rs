@@ -68,6 +68,8 @@ pub struct Standing {
     pub task: TaskName,
     pub expires_at: Timestamp,
     pub revoked: bool,
+    #[serde(default)]
+    pub revoked_at: Option<Timestamp>,
 }
 
 impl Standing {
@@ -97,6 +99,10 @@ pub struct GrantRecord {
     pub issued_at: Timestamp,
     /// By repository key.
     pub default_branches: BTreeMap<String, Branch>,
+    #[serde(default)]
+    pub run: super::Run,
+    #[serde(default)]
+    pub policy: Option<super::Policy>,
 }
 
 /// What outlives a task's attempts. It is never forgotten, so that no budget refills.
@@ -319,6 +325,8 @@ json_records! {
     Due: "due" by TaskName;
     Maker: "maker" by str;
     Refused: "refused" by TaskName;
+    super::Step: "step" by str;
+    super::Tally: "tally" by TaskName;
     super::MintRecord: "mint" by str;
     super::Sealed: "refresh" by str;
 }

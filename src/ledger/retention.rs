@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    EffectId, EffectRecord, GrantRecord, Ledger, Result, Standing, TaskRecord,
+    EffectId, EffectRecord, GrantRecord, Ledger, Result, Standing, Step, Tally, TaskRecord,
     model::{Attempt, Due, Listed, Open, Refused},
     records::Records,
 };
@@ -41,11 +41,40 @@ impl Ledger {
                     .apply(move |records| forget_effects(records, &name, &ids, before))
                     .await?;
             }
+            self.forget_steps(&name, all_gone, before).await?;
             if all_gone {
                 self.writer
                     .apply(move |records| forget_attempts(records, &name, before))
                     .await?;
             }
+        }
+        Ok(())
+    }
+
+    /// While some effects stay, so does every step but those of the effects that went.
+    async fn forget_steps(&self, name: &TaskName, all: bool, before: Timestamp) -> Result<()> {
+        let prefix = format!("{name}\0");
+        let due = self.read(move |records| {
+            let mut due = Vec::new();
+            for step in records.scan::<Step>(&prefix)? {
+                let effect = step.effect().map(|id| records.get::<EffectRecord>(id));
+                if all || effect.transpose()?.is_some_and(|left| left.is_none()) {
+                    due.push(step.number);
+                }
+            }
+            Ok(due)
+        });
+        for some in due.await?.chunks(AT_ONCE) {
+            let (name, numbers) = (name.clone(), some.to_vec());
+            let forget = move |records: &mut Records<'_>| {
+                if has_ended(records, &name, before)?.is_some() {
+                    for number in numbers {
+                        records.remove::<Step>(&Step::key(&name, number));
+                    }
+                }
+                Ok(())
+            };
+            self.writer.apply(forget).await?;
         }
         Ok(())
     }
@@ -104,6 +133,10 @@ fn forget_attempts(records: &mut Records<'_>, name: &TaskName, before: Timestamp
             records.remove::<Attempt>(&format!("{name}\0{id}"));
         }
     }
+    for step in records.scan::<Step>(&format!("{name}\0"))? {
+        records.remove::<Step>(&Step::key(name, step.number));
+    }
+    records.remove::<Tally>(name);
     records.remove::<Refused>(name);
     records.remove::<Due>(name);
     Ok(())

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
-    Reservation, Result, budgets,
+    Event, Reservation, Result, budgets,
     model::{
         Claim, EffectId, EffectRecord, Hold, Maker, Open, State, TaskRecord, Unanswered, Unresolved,
     },
@@ -161,6 +161,8 @@ fn conclude(
         State::Failed => {
             records.release_claims(&record)?;
             budgets::refund(records, &record.charges)?;
+            records.journal_draws(&record.charges, true, now)?;
+            records.journal(&record.task, now, Event::Refunded(record.id.clone()))?;
         }
         State::Unknown | State::Dispatched => {
             record.client_left = true;

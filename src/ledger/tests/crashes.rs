@@ -139,7 +139,7 @@ async fn work(ledger: &Ledger) -> usize {
         mixed => panic!("{mixed:?}"),
     }
     let found = ledger.resolve(id(3), created(3), "found".into(), now);
-    let ending = async { tokio::join!(biased; found, ledger.revoke(attempt.id.clone())) };
+    let ending = async { tokio::join!(biased; found, ledger.revoke(attempt.id.clone(), now)) };
     match in_one_commit(ledger, ending).await {
         (Ok(_), Ok(_)) => 4,
         (Err(_), Err(_)) => 3,

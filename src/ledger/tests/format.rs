@@ -20,7 +20,7 @@ use crate::{
     effect::{Code, Contents, Digest, Effect},
     grant::{Facts, Permit, decide_undo, within},
     ledger::{
-        Admission, Intent, Lineage, MintRecord, RefusalNote, Sealed, State, Undoing, model,
+        Admission, Intent, Lineage, MintRecord, Noted, RefusalNote, Sealed, State, Undoing, model,
         records::Record,
     },
 };
@@ -133,7 +133,7 @@ async fn history() -> Entries {
     let (bench, [first, root, child]) = (Bench::new().await, attempts());
     let ledger = &bench.ledger;
     bench.issue(&first, None).await.unwrap();
-    ledger.revoke(first.id).await.unwrap();
+    ledger.revoke(first.id, bench.now).await.unwrap();
     bench.issue(&root, None).await.unwrap();
     let covering = within(&child.grant, &root.grant, &|_, _| false).ok();
     bench
@@ -182,7 +182,10 @@ async fn history() -> Entries {
         message: "This task may push only to work, not main.".into(),
         next: vec!["git push origin HEAD:work".into()],
     };
-    ledger.note_refusals(root.task(), || vec![refusal]);
+    ledger.note(root.task(), || Noted {
+        refusals: vec![refusal],
+        ..Noted::default()
+    });
     bench.entries().await
 }
 

@@ -123,6 +123,8 @@ impl Attempt {
                 source: self.source.clone(),
                 issued_at: now,
                 default_branches: BTreeMap::new(),
+                run: Default::default(),
+                policy: None,
             },
             expires_at: now + self.grant.ttl,
             tips: vec![None; self.grant.repos.len()],
@@ -153,6 +155,7 @@ impl Attempt {
             form: None,
             author: None,
             checked_against: facts.branch,
+            changed: None,
             supersedes: None,
             undoes: None,
         }

@@ -89,6 +89,8 @@ impl Transitions {
             let mut entries = self.ledgers.lock().get_index(ledger).unwrap().0.clone();
             let next = id(self.states(ledger).len());
             let (verdict, mut changes) = run(&entries, |records| self.apply(records, call, next));
+            // No transition depends on the journal, which would set apart every order of events.
+            changes.retain(|key, _| !key.starts_with("step/") && !key.starts_with("tally/"));
             changes.retain(|key, _| match self.flaw {
                 Some(Flaw::Forgets(table)) => !key.starts_with(table),
                 Some(Flaw::Freezes(table)) => {
@@ -149,7 +151,7 @@ impl Transitions {
             Call::IssueSecond => {
                 grants::issue(records, self.attempts[1].issue(now, None))?.unwrap();
             }
-            Call::RevokeFirst => drop(grants::revoke(records, &self.attempts[0].id)?),
+            Call::RevokeFirst => drop(grants::revoke(records, &self.attempts[0].id, now)?),
         }
         Ok(None)
     }
