@@ -1,12 +1,6 @@
 //! The admin socket, and its routes.
 
-use std::{
-    fs::{self, Permissions},
-    io,
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    sync::Arc,
-};
+use std::{io, path::Path, sync::Arc};
 
 use anyhow::anyhow;
 use axum::{
@@ -26,21 +20,7 @@ use crate::broker::Broker;
 
 /// The caller holds the ledger's lock, so a socket that is already there is a dead broker's.
 pub fn bind(path: &Path) -> anyhow::Result<UnixListener> {
-    // Bound inside a private folder and then moved, so that it is never open to others.
-    let mut private = tempfile::Builder::new();
-    private
-        .prefix("")
-        .rand_bytes(6)
-        .permissions(Permissions::from_mode(0o700));
-    let bind = || {
-        std::os::unix::net::SocketAddr::from_pathname(path)?;
-        let folder = private.tempdir_in(path.parent().unwrap_or(path))?;
-        let hidden = folder.path().join("s");
-        let listener = UnixListener::bind(&hidden)?;
-        fs::set_permissions(&hidden, Permissions::from_mode(0o600))?;
-        fs::rename(&hidden, path).map(|()| listener)
-    };
-    bind().map_err(|error| match error.kind() {
+    crate::ingress::bind_unix(path, 0o600).map_err(|error| match error.kind() {
         io::ErrorKind::InvalidInput => anyhow!(
             "{} is too long for a socket; choose a shorter state_dir",
             path.display()

@@ -100,6 +100,7 @@ impl Broker {
         let issued = self.ledger.issue(issue).await??;
         holder.last_until(expires_at);
         self.open_session(id.clone(), grant.clone(), holder.clone(), expires_at, false);
+        self.forget_latest_grant(&grant.task).await;
         self.note(
             Verdict::Issued,
             &grant.task,

@@ -7,15 +7,16 @@ use http::{HeaderMap, Response, header, request::Parts};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Broker, session::Session, trail::Trail};
+use super::{Binding, Broker, session::Session, trail::Trail};
 use crate::{
     effect::{Code, Origin, Refusal, quoted},
     upstream::Body,
 };
 
 /// One client connection.
-#[derive(Default)]
 pub struct Caller {
+    /// Set if the listener, and no token, says whose it is.
+    binding: Option<Binding>,
     tunnel: Option<Tunnel>,
     /// Its place among its task's connections.
     seat: Mutex<Option<OwnedSemaphorePermit>>,
@@ -30,9 +31,18 @@ pub struct Tunnel {
 }
 
 impl Caller {
+    pub fn new(binding: Option<Binding>) -> Self {
+        Self {
+            binding,
+            tunnel: None,
+            seat: Mutex::default(),
+        }
+    }
+
     /// The same connection, from now on inside `tunnel`.
     pub fn inside(self: Arc<Self>, tunnel: Tunnel) -> Self {
         Self {
+            binding: self.binding.clone(),
             tunnel: Some(tunnel),
             seat: self.seat.lock().take().into(),
         }
@@ -56,12 +66,16 @@ impl Broker {
         trail: &mut Trail,
     ) -> Result<Arc<Session>, Refusal> {
         let session = match &caller.tunnel {
-            Some(tunnel) => tunnel.session.clone(),
-            None => self.authenticate(caller, &head.headers, trail).await?,
+            Some(tunnel) if caller.binding.is_none() => tunnel.session.clone(),
+            _ => self.authenticate(caller, &head.headers, trail).await?,
         };
         trail.session = Some(session.clone());
         session.check(trail.began)?;
         self.audit.ready()?;
+        // A listener that can't tell where a request goes leaves the reason with it.
+        if let Some(refusal) = head.extensions.get::<Refusal>() {
+            return Err(refusal.clone());
+        }
         match &caller.tunnel {
             Some(Tunnel {
                 origin,
@@ -138,17 +152,10 @@ impl Broker {
         headers: &HeaderMap,
         trail: &mut Trail,
     ) -> Result<Arc<Session>, Refusal> {
-        let challenge = |message| {
-            Refusal::new(Code::TokenRequired, message)
-                .next("Set HTTPS_PROXY as `effectgate grant issue` prints it.")
+        let session = match &caller.binding {
+            Some(binding) => self.bound_session(binding).await?,
+            None => self.token_session(headers).await?,
         };
-        let not_ours = || challenge("The proxy password is not a task token from this broker.");
-        let token = proxy_token(headers)
-            .ok_or_else(|| challenge("This proxy needs a task token as its password."))?;
-        let session = self
-            .session(self.tokens.verify(&token).ok_or_else(not_ours)?)
-            .await?
-            .ok_or_else(not_ours)?;
         trail.session = Some(session.clone());
         let (seats, mut seat) = (&session.share.connections, caller.seat.lock());
         if !seat
@@ -165,6 +172,19 @@ impl Broker {
             })?);
         }
         Ok(session)
+    }
+
+    async fn token_session(&self, headers: &HeaderMap) -> Result<Arc<Session>, Refusal> {
+        let challenge = |message| {
+            Refusal::new(Code::TokenRequired, message)
+                .next("Set HTTPS_PROXY as `effectgate grant issue` prints it.")
+        };
+        let not_ours = || challenge("The proxy password is not a task token from this broker.");
+        let token = proxy_token(headers)
+            .ok_or_else(|| challenge("This proxy needs a task token as its password."))?;
+        self.session(self.tokens.verify(&token).ok_or_else(not_ours)?)
+            .await?
+            .ok_or_else(not_ours)
     }
 }
 

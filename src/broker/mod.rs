@@ -2,6 +2,7 @@
 
 mod access;
 mod attendance;
+mod binding;
 mod classify;
 mod endpoint;
 mod flights;
@@ -34,9 +35,11 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
+pub use binding::Binding;
 pub use endpoint::{Declared, Endpoints};
 pub use grants::{GrantError, NewGrant};
 pub use identify::{Caller, Tunnel};
+pub use status::OWN_HOST;
 
 use crate::{
     credential::{Known, TokenKey},

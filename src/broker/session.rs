@@ -50,6 +50,8 @@ pub struct Share {
 pub struct Sessions {
     by_grant: Mutex<HashMap<GrantId, Arc<Session>>>,
     shares: Mutex<HashMap<TaskName, Weak<Share>>>,
+    /// The latest grant of each task that a listener is bound to.
+    pub latest: Mutex<HashMap<TaskName, Option<GrantId>>>,
     /// Held while loading and while revoking, so that no load can bring back a revoked grant.
     pub changing: tokio::sync::Mutex<()>,
 }

@@ -24,7 +24,7 @@ use crate::{
     credential::mint::Vault,
     effect::shell_word,
     evidence::Audit,
-    ingress::{Proxy, most_connections},
+    ingress::{Door, Listener, Proxy, handover, most_connections},
     ledger::Ledger,
     upstream::{SystemNetwork, Trust},
 };
@@ -60,6 +60,8 @@ async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc
         )
     })?;
     let address = listener.local_addr()?;
+    let others = try_join_all(settings.listeners.iter().map(|listener| listener.open())).await?;
+    let offers = admin::bind(&settings.state.handover_socket())?;
     let socket = settings.state.admin_socket();
     let admin = admin::serve(
         admin::bind(&socket)?,
@@ -70,8 +72,14 @@ async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc
         signal(SignalKind::interrupt())?,
         signal(SignalKind::terminate())?,
     );
+    let mut accepting = tokio::task::JoinSet::new();
+    for other in others {
+        eprintln!("effectgate has a listener at {}", other.description);
+        accepting.spawn(proxy.clone().serve(other.listener, other.door));
+    }
     greet(settings, config, address);
-    let accepting = tokio::spawn(proxy.serve(listener));
+    accepting.spawn(handover::serve(proxy.clone(), offers));
+    accepting.spawn(proxy.serve(Listener::Tcp(listener), Door::Proxy(None)));
     let housekeeping = tokio::spawn(broker.clone().keep_house());
     tokio::select! {
         stopped = admin => stopped.context("the admin socket failed")?,
@@ -79,14 +87,14 @@ async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc
         _ = terminate.recv() => {}
     }
     tracing::info!("stopping");
-    accepting.abort();
+    accepting.abort_all();
     housekeeping.abort();
     broker.drain(DRAIN).await;
     drop(std::fs::remove_file(socket));
     Ok(broker)
 }
 
-async fn assemble(settings: &Settings) -> anyhow::Result<Proxy> {
+async fn assemble(settings: &Settings) -> anyhow::Result<Arc<Proxy>> {
     let (state, mut limits) = (&settings.state, settings.limits);
     // However few files there are, one task can't have them all.
     limits.connections_per_task = limits.connections_per_task.min(most_connections() / 2);
@@ -126,7 +134,7 @@ async fn assemble(settings: &Settings) -> anyhow::Result<Proxy> {
         tokens: state.token_key()?,
         endpoints,
     });
-    Ok(Proxy { broker, authority })
+    Ok(Proxy::new(broker, authority))
 }
 
 fn environment(settings: &Settings, mut address: SocketAddr) -> Environment {

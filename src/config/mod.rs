@@ -2,6 +2,7 @@
 
 mod credential;
 mod digest;
+mod listeners;
 mod open;
 mod schema;
 mod service;
@@ -17,6 +18,7 @@ use anyhow::{Context, anyhow};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use listeners::{ListenerSettings, Opened};
 pub use open::Commons;
 pub use schema::schema_of;
 pub use service::ServiceSettings;
@@ -32,6 +34,7 @@ pub struct Settings {
     pub listen: String,
     /// The proxy's address as sandboxes reach it, where that is not `listen`.
     pub advertise: Option<Origin>,
+    pub listeners: Vec<ListenerSettings>,
     pub refuse_on_connect: bool,
     pub limits: Limits,
     pub services: Vec<ServiceSettings>,
@@ -49,6 +52,8 @@ pub struct SettingsFile {
     listen: Option<Spanned<String>>,
     /// The "host:port" at which sandboxes reach the proxy, where that is not `listen`.
     advertise: Option<Spanned<String>>,
+    /// Further ways in: transparent, passwordless and reverse listeners, and Unix sockets.
+    listeners: Vec<listeners::ListenerTable>,
     /// Refuse a CONNECT to port 443 outright. Clients then print no reason.
     refuse_on_connect: bool,
     /// Bounds on work. Sizes are in bytes, and times are like "30s".
@@ -58,10 +63,11 @@ pub struct SettingsFile {
 }
 
 impl Settings {
-    pub const KEYS: [&str; 6] = [
+    pub const KEYS: [&str; 7] = [
         "state_dir",
         "listen",
         "advertise",
+        "listeners",
         "refuse_on_connect",
         "limits",
         "services",
@@ -111,11 +117,7 @@ impl Settings {
         let listen = file
             .listen
             .unwrap_or(Spanned::new(0..0, "127.0.0.1:3128".into()));
-        if !listen
-            .get_ref()
-            .rsplit_once(':')
-            .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
-        {
+        if !listeners::is_address_and_port(listen.get_ref()) {
             return Err(Mistake::at(
                 listen.span(),
                 "expected an address and a port, such as \"127.0.0.1:3128\"",
@@ -128,6 +130,8 @@ impl Settings {
                 .advertise
                 .map(|text| host_and_port(&text))
                 .transpose()?,
+            listeners: (file.listeners.into_iter().map(|table| table.read(folder)))
+                .collect::<Result<_, _>>()?,
             refuse_on_connect: file.refuse_on_connect,
             limits: file.limits,
             digest: digest::deciding_settings(text)?,

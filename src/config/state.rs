@@ -31,6 +31,11 @@ impl StateDir {
         self.0.join("admin.sock")
     }
 
+    /// Where `run` hands the broker the sockets of its sandbox.
+    pub fn handover_socket(&self) -> PathBuf {
+        self.0.join("doors.sock")
+    }
+
     pub fn ca_certificate(&self) -> PathBuf {
         self.0.join("ca.pem")
     }

@@ -102,6 +102,7 @@ codes! {
     BudgetExhausted = "budget_exhausted", FORBIDDEN, "Budget exhausted";
     GrantExpired = "grant_expired", FORBIDDEN, "Grant expired";
     GrantRevoked = "grant_revoked", FORBIDDEN, "Grant revoked";
+    GrantMissing = "grant_missing", FORBIDDEN, "No grant";
     PrivateAddress = "private_address", FORBIDDEN, "Private address";
     AmbiguousRequest = "ambiguous_request", FORBIDDEN, "Ambiguous request";
     TooLarge = "too_large", FORBIDDEN, "Too large";

@@ -30,6 +30,7 @@ mod http_rules;
 mod issuers;
 mod lfs;
 mod limits;
+mod listeners;
 mod manual;
 mod push;
 mod push_files;

@@ -1,0 +1,192 @@
+//! The ways in beside the usual proxy. Each leads to the same sequence.
+
+use std::net::TcpListener;
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+
+use effectgate::ingress::handover::{self, Kind};
+
+use crate::support::wire::Wire;
+use crate::support::*;
+
+#[test]
+fn a_denied_operation_stays_denied_and_its_twin_works_over_every_listener() {
+    let doors = Doors::with(RULES, numbered());
+    let Api { mock, broker, .. } = &doors.0;
+    let mut expected = Vec::new();
+    for way in doors.ways() {
+        for protocol in ["--http1.0", "--http1.1"] {
+            let write = format!("{protocol} -d {}", way.name);
+            let refusal = way.curl(&write, "/v1/refunds");
+            let refusal = refusal.refused("request_not_granted").json();
+            broker.audited("decision", refusal["decision"].as_str().unwrap());
+            way.curl(protocol, "/v2/items")
+                .refused("request_not_granted");
+            way.curl(protocol, "/v1/../admin")
+                .refused("ambiguous_request");
+
+            way.curl(&write, "/v1/invoices").is(200);
+            way.curl(protocol, "/v1/a%2Fb?page=2").is(200);
+            expected.extend(["POST /v1/invoices", "GET /v1/a%2Fb?page=2"]);
+        }
+    }
+    assert_eq!(mock.lines(), expected);
+    assert_eq!(broker.effects().len(), expected.len() / 2);
+    for request in mock.seen() {
+        let credential = format!("Bearer {}", *CANARY);
+        assert_eq!(header(&request, "authorization"), credential);
+        assert_eq!(header(&request, "host"), API);
+    }
+
+    broker.revoke(&doors.0.agent);
+    for way in doors.ways() {
+        way.curl("", "/v1/items").refused("grant_revoked");
+    }
+    assert_eq!(mock.lines(), expected);
+}
+
+#[test]
+fn a_bound_listener_follows_its_tasks_latest_grant() {
+    let mock = Mock::start(API, numbered());
+    let broker = Broker::start(&(mock.service("api") + LISTENERS));
+    let connect = || {
+        let wire = Wire::connect(&broker.listeners()[1]);
+        wire.start_tls(API, &broker.state("ca.pem")).unwrap()
+    };
+    let mut open = connect();
+    let other = broker.grant_to("other", RULES);
+    let with_its_token = [HOST, &other.authorization()];
+    let refusal = open.ask("GET /v1/items", &with_its_token);
+    refusal.refused("grant_missing").says("grant issue");
+
+    broker.grant(RULES);
+    open.ask("GET /v1/items", &[HOST]).is(200);
+    let mut tunnel = Wire::connect(&broker.listeners()[0]);
+    tunnel.ask(&format!("CONNECT {API}:443"), &[HOST]).is(200);
+    let mut tunnel = tunnel.start_tls(API, &broker.state("ca.pem")).unwrap();
+
+    let narrower = broker.grant(&RULES.replace("GET /v1/**", "GET /v1/status"));
+    for wire in [&mut open, &mut tunnel] {
+        wire.ask("GET /v1/status", &[HOST]).is(200);
+        wire.ask("GET /v1/items", &[HOST])
+            .refused("request_not_granted");
+    }
+    broker.restart();
+    connect().ask("GET /v1/status", &[HOST]).is(200);
+    // The first grant is still live, and wider.
+    broker.revoke(&narrower);
+    connect()
+        .ask("GET /v1/items", &[HOST])
+        .refused("grant_revoked");
+    assert_eq!(mock.seen().len(), 4);
+}
+
+#[test]
+fn redirected_traffic_goes_where_both_of_its_names_say() {
+    let (mock, other) = (Mock::start(API, numbered()), Mock::start(OTHER, numbered()));
+    let plain = Mock::at("http://plain.example.test:8080", "", numbered());
+    let services = [("api", &mock), ("other", &other), ("plain", &plain)];
+    let settings = services.map(|(name, mock)| mock.service(name)).concat();
+    let broker = Broker::start(&(settings + LISTENERS));
+    let rules = services.map(|(name, _)| RULES.replace("'api'", &format!("'{name}'")));
+    let agent = broker.grant(&rules.concat());
+    let connect = || Wire::connect(&broker.listeners()[1]);
+
+    let mut wire = connect().start_tls(API, &agent.ca).unwrap();
+    let other_host = format!("Host: {OTHER}");
+    for (request, headers) in [
+        ("GET /v1/x".to_owned(), vec![&*other_host]),
+        ("GET /v1/x".to_owned(), vec![HOST, &other_host]),
+        ("GET /v1/x".to_owned(), vec![]),
+        (format!("GET https://{OTHER}/v1/x"), vec![HOST]),
+        (format!("GET https://{API}/v1/x"), vec![&other_host]),
+        (format!("GET http://{API}/v1/x"), vec![HOST]),
+        (format!("CONNECT {API}:443"), vec![HOST]),
+        ("OPTIONS *".to_owned(), vec![HOST]),
+    ] {
+        let mut wire = connect().start_tls(API, &agent.ca).unwrap();
+        wire.ask(&request, &headers).refused("ambiguous_request");
+    }
+    let other_port = format!("{HOST}:8443");
+    wire.ask("GET /v1/x", &[&other_port])
+        .refused("host_not_granted");
+    wire.ask("GET /v1/x", &[HOST]).is(200);
+    wire.ask("GET /v1/x", &[&other_host])
+        .refused("ambiguous_request");
+
+    // A service that is declared with TLS never gets its credential without.
+    connect()
+        .ask("GET /v1/x", &[HOST])
+        .refused("host_not_granted");
+    let plain_host = "Host: plain.example.test:8080";
+    connect().ask("GET /v1/x", &[plain_host]).is(200);
+    let arrived = services.map(|(_, mock)| mock.seen().len());
+    assert_eq!(arrived, [1, 0, 1]);
+}
+
+#[test]
+fn sockets_that_are_handed_over_serve_one_grant_until_their_owner_hangs_up() {
+    let Api {
+        agent,
+        broker,
+        mock,
+    } = Api::start();
+    let sockets = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [proxy, transparent] = [0, 1].map(|index| sockets[index].local_addr().unwrap());
+    let offered = [
+        (Kind::Proxy, sockets[0].as_fd()),
+        (Kind::Transparent, sockets[1].as_fd()),
+    ];
+    let grant = agent.issued["grant"].as_str().unwrap().to_owned().into();
+    let owner = handover::offer(&broker.state("doors.sock"), &grant, &offered).unwrap();
+    drop(sockets);
+
+    broker.grant(&RULES.replace("GET /v1/**", "GET /v2/**"));
+    for way in [
+        format!("-x {proxy}"),
+        format!("--noproxy '*' --connect-to {API}:443:{transparent}"),
+    ] {
+        let get = |path| agent.curl(&format!("{way} {}", url(path)));
+        get("/v1/items").is(200);
+        get("/v2/items").refused("request_not_granted");
+    }
+    assert_eq!(mock.lines(), ["GET /v1/items"; 2]);
+    drop(owner);
+    eventually("the broker to let go", || TcpListener::bind(proxy).ok());
+}
+
+#[test]
+fn a_unix_socket_is_private_unless_told_otherwise_and_replaces_no_file() {
+    let listener = |more| format!("[[listeners]]\nkind = 'proxy'\nlisten = 'unix:a.sock'\n{more}");
+    for (more, mode) in [("", 0o600), ("mode = '660'", 0o660)] {
+        let broker = Broker::start(&listener(more));
+        broker.restart();
+        let socket = broker.0.path("a.sock").metadata().unwrap();
+        assert_eq!(socket.permissions().mode() & 0o777, mode);
+        let asked =
+            "--unix-socket a.sock --request-target http://example.test/ http://example.test";
+        broker.0.curl(asked).stopped(407, "token_required");
+    }
+    let site = Site::new(&listener(""));
+    site.0.write("a.sock", "notes");
+    site.serve_fails(&["a.sock", "a file is there already"]);
+}
+
+#[test]
+fn mistakes_in_a_listener_are_pointed_out() {
+    for (table, words) in [
+        (
+            "kind = 'transparent'\nlisten = '127.0.0.1:0'",
+            "needs `task`",
+        ),
+        ("kind = 'proxy'\nlisten = '/run/a.sock'", "unix:agent.sock"),
+        (
+            "kind = 'proxy'\nlisten = '127.0.0.1:0'\nmode = '600'",
+            "only a Unix socket",
+        ),
+        ("kind = 'proxy'\nlisten = 'unix:a'\nmode = 'rw'", "\"660\""),
+    ] {
+        let site = Site::new(&format!("[[listeners]]\n{table}"));
+        site.serve_fails(&[words, "effectgate.toml:"]);
+    }
+}
