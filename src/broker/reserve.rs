@@ -208,7 +208,9 @@ fn held_by(unknown: &EffectRecord) -> Refusal {
 pub fn with_way_out(refusal: Refusal, id: &EffectId, effect: &Effect) -> Refusal {
     let retry = match effect {
         _ if effect.is_idempotent() => "Repeating exactly that request is safe.",
-        Effect::Http { .. } => "Do not reword it and send it again. Other work can go on.",
+        Effect::Http { .. } | Effect::Mcp(_) => {
+            "Do not reword it and send it again. Other work can go on."
+        }
         _ => {
             "Send the same request again later: effectgate looks for it first, and never repeats it."
         }

@@ -109,7 +109,15 @@ impl ServiceTable {
         let url = self
             .url
             .or(built_in.map(|(.., url)| Spanned::new(name.span(), (*url).to_owned())));
-        let (origin, prefix) = base_url(&url.ok_or_else(|| missing("url"))?)?;
+        let url = url.ok_or_else(|| missing("url"))?;
+        let (origin, prefix) = match kind {
+            ServiceKind::Tcp if self.credential.is_some() => {
+                let message = "nothing in a tunnel is read, so no credential can be put into it";
+                return Err(Mistake::at(name.span(), message));
+            }
+            ServiceKind::Tcp => (tcp_url(&url)?, String::new()),
+            _ => base_url(&url)?,
+        };
         let declared = self
             .credential
             .map(|table| CredentialTable::read(table, kind, folder));
@@ -172,6 +180,15 @@ fn base_url(text: &Spanned<String>) -> Result<(Origin, String), Mistake> {
             "expected a URL, such as \"https://git.example.com\"",
         )
     })
+}
+
+/// The origin is the one that a CONNECT to it names.
+fn tcp_url(text: &Spanned<String>) -> Result<Origin, Mistake> {
+    let authority = text.get_ref().strip_prefix("tcp://");
+    let origin = authority.filter(|authority| authority.contains(':'));
+    let message = "expected a host and a port, such as \"tcp://db.example.com:5432\"";
+    (origin.and_then(|authority| Origin::parse(true, authority).ok()))
+        .ok_or_else(|| Mistake::at(text.span(), message).hidden())
 }
 
 /// A secret pasted into the settings must not come back out in the error.

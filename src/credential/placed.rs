@@ -40,7 +40,7 @@ impl Placement {
             },
             ServiceKind::GitHub | ServiceKind::Gitea => forge("x-access-token"),
             ServiceKind::GitLab => forge("oauth2"),
-            ServiceKind::Http => Self::Bearer,
+            ServiceKind::Http | ServiceKind::Tcp => Self::Bearer,
         }
     }
 }

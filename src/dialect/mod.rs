@@ -80,6 +80,6 @@ pub fn of(kind: ServiceKind) -> &'static dyn Dialect {
         ServiceKind::GitHub => &github::GitHub,
         ServiceKind::GitLab => &gitlab::GitLab,
         ServiceKind::Git => &git::PlainGit,
-        ServiceKind::Http => &http::PlainHttp,
+        ServiceKind::Http | ServiceKind::Tcp => &http::PlainHttp,
     }
 }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Act, Commit, Digest, RepoName, Revision, quoted};
+use super::{Act, Commit, Digest, McpMessage, RepoName, Revision, quoted};
 
 /// The serialised form goes into refusals, the audit log and the ledger, so it leaves out
 /// everything that the agent wrote freely.
@@ -18,6 +18,14 @@ pub enum Effect {
         #[serde(serialize_with = "start_only")]
         path: String,
     },
+    Mcp(McpMessage),
+    #[serde(rename = "websocket")]
+    WebSocket {
+        #[serde(serialize_with = "start_only")]
+        path: String,
+    },
+    /// A connection to the service whose bytes are not read.
+    Tunnel,
     /// A GET of exactly the URL that an allowed answer pointed to.
     Download,
     /// A client's request for a token, which gets the placeholder and goes nowhere.
@@ -78,6 +86,9 @@ impl Effect {
     pub fn repo(&self) -> Option<&RepoName> {
         match self {
             Self::Http { .. }
+            | Self::Mcp(_)
+            | Self::WebSocket { .. }
+            | Self::Tunnel
             | Self::Download
             | Self::TokenExchange
             | Self::OwnStatus
@@ -137,7 +148,10 @@ impl Effect {
     }
 }
 
-fn start_only<S: serde::Serializer>(path: &str, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn start_only<S: serde::Serializer>(
+    path: &str,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(super::clipped(path))
 }
 
@@ -153,6 +167,9 @@ impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Http { method, path } => write!(f, "{method} {}", quoted(path)),
+            Self::Mcp(message) => message.fmt(f),
+            Self::WebSocket { path } => write!(f, "a WebSocket at {}", quoted(path)),
+            Self::Tunnel => write!(f, "a tunnel"),
             Self::OwnStatus => write!(f, "a read of the task's own status"),
             Self::Undo { repo, of } => write!(f, "the undo of {of} in {repo}"),
             Self::Download => write!(f, "a download"),

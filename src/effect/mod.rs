@@ -8,6 +8,7 @@ mod contents;
 mod digest;
 mod effects;
 mod limits;
+mod mcp;
 mod names;
 mod origin;
 mod refusal;
@@ -24,6 +25,7 @@ pub use contents::{Action, Change, Contents, Leak, Name, NewCommit, Place, Stray
 pub use digest::Digest;
 pub use effects::{Effect, RefUpdate};
 pub use limits::{Limits, PushLimits, parse_duration};
+pub use mcp::{McpMessage, McpSubject};
 pub use names::{Branch, RepoName, TaskName, clipped, quoted, shell_word};
 pub use origin::Origin;
 pub use refusal::{Code, Refusal};

@@ -58,6 +58,8 @@ pub enum ServiceKind {
     /// A git server with no API, such as `git http-backend`.
     Git,
     Http,
+    /// A host and port that only tunnels reach.
+    Tcp,
 }
 
 impl Service {
@@ -106,7 +108,7 @@ impl Service {
     }
 
     pub fn is_forge(&self) -> bool {
-        self.kind != ServiceKind::Http
+        !matches!(self.kind, ServiceKind::Http | ServiceKind::Tcp)
     }
 
     pub fn origins(&self) -> impl Iterator<Item = &Origin> {
@@ -124,7 +126,7 @@ impl Service {
             (None, ServiceKind::Gitea) => (&self.origin, "/api/v1"),
             (None, ServiceKind::GitHub) => (&self.origin, "/api/v3"),
             (None, ServiceKind::GitLab) => (&self.origin, "/api/v4"),
-            (None, ServiceKind::Git | ServiceKind::Http) => (&self.origin, ""),
+            (None, ServiceKind::Git | ServiceKind::Http | ServiceKind::Tcp) => (&self.origin, ""),
         }
     }
 

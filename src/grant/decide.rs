@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Budget, Facts, Grant, HttpRule, Permit, ReadPermit, RepoRule, Retry, Scope, WritePermit, acts,
-    closing::Closable, push, route::Route, rules::listed,
+    closing::Closable, mcp, push, route::Route, rules::listed, streams,
 };
 use crate::effect::{Code, Effect, Refusal, Service, quoted};
 
@@ -34,6 +34,11 @@ pub fn decide(
         _ if anonymous => Allowance::read("read_public".into()),
         (_, Some(name)) => in_repo(grant, grant.repo(service, name)?, effect, facts)?,
         (Effect::Http { method, path }, _) => http(grant, service, method, path)?,
+        (Effect::Mcp(message), _) => mcp::check(grant, service, message)?.into(),
+        (Effect::WebSocket { path }, _) => {
+            Chosen::read(streams::websocket(grant, service, path)?).into()
+        }
+        (Effect::Tunnel, _) => Chosen::read(streams::tunnel(grant, service)?).into(),
         (Effect::OwnStatus, _) => Allowance::read("task".into()),
         (Effect::Download, _) => match &facts.pointed_to {
             Some(rule) => Allowance {
@@ -94,6 +99,32 @@ impl<'g> Allowance<'g> {
     }
 }
 
+/// The `[[http]]` rule that a request falls under.
+#[derive(Clone, Copy)]
+pub(super) struct Chosen<'g> {
+    pub rule: &'g Arc<HttpRule>,
+    is_write: bool,
+}
+
+impl<'g> Chosen<'g> {
+    pub fn read(rule: &'g Arc<HttpRule>) -> Self {
+        Self {
+            rule,
+            is_write: false,
+        }
+    }
+}
+
+impl<'g> From<Chosen<'g>> for Allowance<'g> {
+    fn from(Chosen { rule, is_write }: Chosen<'g>) -> Self {
+        Self {
+            http: Some(rule),
+            write: is_write.then_some((&rule.budget, Retry::NewUnlessAbandoned)),
+            ..Self::read(rule.place.clone())
+        }
+    }
+}
+
 fn http<'g>(
     grant: &'g Grant,
     service: &Arc<Service>,
@@ -101,15 +132,44 @@ fn http<'g>(
     path: &str,
 ) -> Result<Allowance<'g>, Refusal> {
     let rules = || grant.http.iter().filter(|rule| rule.service == *service);
-    let narrowest = |routes: fn(&HttpRule) -> &[Route], fits: fn(&Route, &str, &str) -> bool| {
-        let routes = rules().flat_map(|rule| routes(rule).iter().map(move |route| (rule, route)));
+    let chosen = choose(
+        rules(),
+        (|rule| &rule.read, |rule| &rule.write),
+        method,
+        path,
+    );
+    chosen.map(Into::into).ok_or_else(|| {
+        let granted = listed(rules().flat_map(|rule| rule.read.iter().chain(&rule.write)));
+        let (path, name) = (quoted(path), &service.name);
+        let place = rules().next().map_or("http", |rule| &rule.place);
+        Refusal::not_granted(format!(
+            "This task may not {method} {path} on {name}. It may: {granted}."
+        ))
+        .by(place)
+        .next("Ask the operator to add the route to the rule's `read` or `write`.")
+    })
+}
+
+/// One of a rule's lists.
+pub(super) type Routes = fn(&HttpRule) -> &[Route];
+
+/// The rule with the narrowest route that fits, among their reads and their writes.
+pub(super) fn choose<'g>(
+    rules: impl Iterator<Item = &'g Arc<HttpRule>> + Clone,
+    (reads, writes): (Routes, Routes),
+    method: &str,
+    path: &str,
+) -> Option<Chosen<'g>> {
+    let narrowest = |routes: Routes, fits: fn(&Route, &str, &str) -> bool| {
+        let routes =
+            (rules.clone()).flat_map(|rule| routes(rule).iter().map(move |route| (rule, route)));
         let fitting = routes.filter(|(_, route)| fits(route, method, path));
         fitting.min_by_key(|(_, route)| std::cmp::Reverse(route.narrowness()))
     };
-    let read = narrowest(|rule| &rule.read, Route::matches);
+    let read = narrowest(reads, Route::matches);
     // Under a broad read, `/v1/Invoices/` must still count as the write `/v1/invoices`.
     let write = narrowest(
-        |rule| &rule.write,
+        writes,
         if read.is_some() {
             Route::resembles
         } else {
@@ -117,29 +177,17 @@ fn http<'g>(
         },
     );
     // Where neither is narrower, counting the request is the safe reading.
-    let (rule, write) = match (read, write) {
+    match (read, write) {
         (Some((rule, read)), write)
             if write.is_none_or(|(_, write)| read.narrowness() > write.narrowness()) =>
         {
-            (rule, None)
+            Some(Chosen::read(rule))
         }
-        (_, Some((rule, _))) => (rule, Some((&rule.budget, Retry::NewUnlessAbandoned))),
-        _ => {
-            let granted = listed(rules().flat_map(|rule| rule.read.iter().chain(&rule.write)));
-            let (path, name) = (quoted(path), &service.name);
-            let place = rules().next().map_or("http", |rule| &rule.place);
-            return Err(Refusal::not_granted(format!(
-                "This task may not {method} {path} on {name}. It may: {granted}."
-            ))
-            .by(place)
-            .next("Ask the operator to add the route to the rule's `read` or `write`."));
-        }
-    };
-    Ok(Allowance {
-        place: rule.place.clone(),
-        http: Some(rule),
-        write,
-    })
+        (_, write) => write.map(|(rule, _)| Chosen {
+            rule,
+            is_write: true,
+        }),
+    }
 }
 
 fn in_repo<'g>(
@@ -170,6 +218,9 @@ fn in_repo<'g>(
             (place(acts::table(act)), allowed)
         }
         Effect::Http { .. }
+        | Effect::Mcp(_)
+        | Effect::WebSocket { .. }
+        | Effect::Tunnel
         | Effect::Download
         | Effect::OwnStatus
         | Effect::Undo { .. }

@@ -32,6 +32,11 @@ impl Route {
         utf8_percent_encode(text, SPECIAL).to_string()
     }
 
+    /// As it was written.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
     /// `path` is that of a [`Target`].
     pub fn matches(&self, method: &str, path: &str) -> bool {
         self.matches_method(method) && self.matches_path(path)

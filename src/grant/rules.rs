@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Budget, ContentRules, route::Route};
+use super::{Budget, ContentRules, McpRule, route::Route};
 use crate::effect::{
     Branch, Code, Item, Origin, Refusal, RepoName, Revision, Service, Target, TaskName,
 };
@@ -107,6 +107,9 @@ pub struct HttpRule {
     pub service: Arc<Service>,
     pub read: Vec<Route>,
     pub write: Vec<Route>,
+    pub websocket: Vec<Route>,
+    pub mcp: Option<McpRule>,
+    pub tunnel: bool,
     pub budget: Budget,
     pub redirects: Vec<Origin>,
     /// Lower-case names of headers and parameters that only look like credentials.
@@ -182,10 +185,16 @@ impl Grant {
             });
             push.chain(repo.api_budgets())
         });
-        let writing = self.http.iter().filter(|rule| !rule.write.is_empty());
+        let writing = self.http.iter().filter(|rule| rule.writes());
         of_repos
             .chain(writing.map(|rule| &rule.budget))
             .chain([&self.attempts])
+    }
+}
+
+impl HttpRule {
+    pub fn writes(&self) -> bool {
+        !self.write.is_empty() || !McpRule::write_tools(self).is_empty()
     }
 }
 

@@ -57,7 +57,9 @@ pub fn decide_undo(
 
 fn why_not(done: &Effect) -> &'static str {
     match (done, done.act()) {
-        (Effect::Http { .. }, _) => "effectgate does not know what it means to that service",
+        (Effect::Http { .. } | Effect::Mcp(_), _) => {
+            "effectgate does not know what it means to that service"
+        }
         (Effect::LfsObject { .. }, _) => "forges have no way to delete one",
         (_, Some(Act::Review { .. })) => {
             "a submitted review stays on record; dismiss it on the forge"

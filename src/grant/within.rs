@@ -193,6 +193,13 @@ fn http_within<'g>(inner: &HttpRule, outer: &'g Grant) -> Result<Option<&'g Budg
     };
     let reads_fit = |route| fitting().any(|rule| covered(route, &rule.read)) && stays_a_read(route);
     need(inner.read.iter().all(reads_fit), "read")?;
+    let opens = |route| fitting().any(|rule| covered(route, &rule.websocket));
+    need(inner.websocket.iter().all(opens), "websocket")?;
+    need(!inner.tunnel || fitting().any(|rule| rule.tunnel), "tunnel")?;
+    need(
+        inner.mcp.is_none() && peers().all(|rule| rule.mcp.is_none()),
+        "mcp",
+    )?;
     if inner.write.is_empty() {
         return Ok(None);
     }

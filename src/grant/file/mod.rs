@@ -1,6 +1,7 @@
 //! The grant file: its keys, their defaults, and the checks that turn it into a [`Grant`].
 
 mod fill;
+mod protocols;
 mod repo;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -60,6 +61,12 @@ struct HttpTable {
     read: Vec<Text>,
     /// Routes that are counted and recorded, such as "POST /v1/invoices".
     write: Vec<Text>,
+    /// Paths at which a WebSocket may be opened, such as "/v1/stream".
+    websocket: Vec<Text>,
+    /// An MCP server of this service, and what may be used of it.
+    mcp: Option<protocols::McpTable>,
+    /// Instead of routes: connections to the host and port pass unread, with no credential.
+    tunnel: bool,
     /// Hosts to which this rule's answers may send a GET.
     redirects: Vec<Text>,
     /// Headers and parameters that only look like credentials, such as a paging "token".
@@ -85,6 +92,7 @@ impl GrantSource {
         file.http
             .iter()
             .try_for_each(|table| reader.add_http(table))?;
+        (file.http.iter()).try_for_each(|table| reader.check_tunnel(table))?;
         let read_public = file
             .read_public
             .iter()
@@ -202,7 +210,7 @@ impl Reader<'_> {
             return Err(Mistake::at(spanned.span(), message));
         }
         let place = format!("http[{}]", self.http.len());
-        let writes_here = |rule: &&Arc<HttpRule>| rule.service == service && !rule.write.is_empty();
+        let writes_here = |rule: &&Arc<HttpRule>| rule.service == service && rule.writes();
         let scope = format!(
             "{}#{}",
             service.name,
@@ -213,6 +221,9 @@ impl Reader<'_> {
         self.http.push(Arc::new(HttpRule {
             read: self.routes(&table.read, &service)?,
             write: self.routes(&table.write, &service)?,
+            websocket: self.websockets(&table.websocket)?,
+            mcp: (table.mcp.as_ref().map(|mcp| self.mcp(mcp, &service))).transpose()?,
+            tunnel: table.tunnel,
             budget: budget("writes", &scope, &format!("{place}.max_writes"), max),
             redirects: table
                 .redirects
