@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
+    approvals,
     handlers::{self, Admin},
     openapi::Description,
     server::route,
@@ -16,7 +17,7 @@ use crate::{
     effect::{Rfc3339, TaskName},
     evidence::{EffectView, TaskView},
     grant::GrantSource,
-    ledger::{EffectId, GrantId, Raise, Run},
+    ledger::{Approval, Check, EffectId, GrantId, Progress, Raise, Run, Waiting},
 };
 
 /// A request to the admin API, with its route and the type of its answer.
@@ -55,6 +56,12 @@ operations! {
     UndoEffect => "/v1/effects/undo" -> EffectView, handlers::undo, "Close or delete what an effect made";
     ShowTask => "/v1/tasks/show" -> TaskView, handlers::task, "Show where a task stands";
     RaiseBudget => "/v1/tasks/raise" -> Raise, handlers::raise, "Raise one of a task's budgets";
+    approvals::Approve => "/v1/approvals/approve" -> approvals::Approved, approvals::approve, "Approve a waiting write, or a revision";
+    approvals::Withdraw => "/v1/approvals/withdraw" -> Vec<Approval>, approvals::withdraw, "Take approvals back";
+    approvals::Reject => "/v1/approvals/reject" -> Waiting, approvals::reject, "Turn a waiting write down";
+    approvals::ListWaiting => "/v1/approvals/list" -> Vec<Progress>, approvals::list, "List the writes that wait for approval";
+    approvals::ShowWaiting => "/v1/approvals/show" -> Progress, approvals::show, "Show one of them";
+    approvals::Attest => "/v1/checks/attest" -> Check, approvals::attest, "Record a check of a revision";
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     broker::{Broker, GrantError},
-    effect::{Code, TaskName, quoted},
+    effect::{Code, TaskName},
     evidence::{EffectView, TaskView},
     grant::Mistake,
     ledger::{EffectId, EffectRecord, Raise, State},
@@ -163,7 +163,7 @@ pub async fn task(admin: Arc<Admin>, ShowTask { task }: ShowTask) -> anyhow::Res
         .broker
         .task_view(&task)
         .await?
-        .with_context(|| no_such_task(&task))
+        .with_context(|| task.never_issued())
 }
 
 pub async fn raise(admin: Arc<Admin>, request: RaiseBudget) -> anyhow::Result<Raise> {
@@ -178,7 +178,7 @@ pub async fn raise(admin: Arc<Admin>, request: RaiseBudget) -> anyhow::Result<Ra
         .ledger()
         .task(task.clone())
         .await?
-        .with_context(|| no_such_task(&task))?;
+        .with_context(|| task.never_issued())?;
     admin
         .broker
         .raise(&task, budget, to, note)
@@ -197,16 +197,9 @@ impl Admin {
         ledger
             .task(task.clone())
             .await?
-            .with_context(|| no_such_task(&task))?;
+            .with_context(|| task.never_issued())?;
         Ok(ledger.effects(task).await?)
     }
-}
-
-fn no_such_task(task: &TaskName) -> String {
-    format!(
-        "no grant was ever issued for the task {}",
-        quoted(task.as_str())
-    )
 }
 
 fn shown(mistake: &Mistake, file: &GrantFile) -> anyhow::Error {

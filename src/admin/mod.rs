@@ -1,6 +1,7 @@
 //! The operator's API, on a Unix socket that only the broker's own user can open.
 
 pub mod api;
+pub mod approvals;
 mod client;
 mod environment;
 mod handlers;

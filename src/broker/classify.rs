@@ -9,11 +9,10 @@ use super::{
     lookups::GitOnly,
     payload::{Bound, Held, Syntax},
     sequence::Exchange,
-    status::OWN_HOST,
 };
 use crate::{
     dialect::{Answer, Call, Combine, Incoming, ReadBody, Request, Route, Shape, exchange, git},
-    effect::{Effect, Refusal, RepoName, Service},
+    effect::{Effect, OWN_HOST, Refusal, RepoName, Service},
     grant::Facts,
     pack::Spooled,
 };

@@ -87,6 +87,22 @@ impl Broker {
         Ok((spool.finish(true).await?.into(), id))
     }
 
+    /// Whether the first commit is an ancestor of the second.
+    pub(super) fn ancestry(
+        self: &Arc<Self>,
+        access: &Access,
+        repo: &RepoRule,
+        commits: (Revision, Revision),
+        share: &Share,
+    ) -> impl FnOnce() -> Result<bool, Refusal> + use<> {
+        let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(access, repo));
+        let scratch = share.spool.clone();
+        move || {
+            let (cache, limits) = (&broker.objects, &broker.limits.push);
+            pack::is_ancestor(&key, commits, &mut forge, cache, &scratch, limits)
+        }
+    }
+
     /// Fetches the trees that a push will be compared with, while the agent is still at work.
     pub(super) fn warm(
         self: &Arc<Self>,

@@ -1,6 +1,8 @@
 //! The one sequence that every request goes through, and the state that it shares.
 
 mod access;
+mod approvals;
+mod asking;
 mod attendance;
 mod binding;
 mod classify;
@@ -27,6 +29,7 @@ mod stream;
 mod tips;
 mod trail;
 mod undo;
+mod vouchers;
 mod write;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -35,11 +38,11 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
+pub use approvals::ApprovalError;
 pub use binding::Binding;
 pub use endpoint::{Declared, Endpoints};
 pub use grants::{GrantError, NewGrant};
 pub use identify::{Caller, Tunnel};
-pub use status::OWN_HOST;
 
 use crate::{
     credential::{Known, TokenKey},
@@ -66,6 +69,8 @@ pub struct Broker {
     /// Writes that go on although their client has left.
     unattended: TaskTracker,
     new_unknown: Notify,
+    new_waiting: Notify,
+    approvals_changed: Notify,
 }
 
 pub struct Parts {
@@ -90,6 +95,8 @@ impl Broker {
             flights: Arc::default(),
             unattended: TaskTracker::new(),
             new_unknown: Notify::new(),
+            new_waiting: Notify::new(),
+            approvals_changed: Notify::new(),
             limits: parts.limits,
             policy: parts.policy,
             refuse_on_connect: parts.refuse_on_connect,

@@ -55,6 +55,9 @@ impl Exchange<'_> {
                 format!("The text is past the limit of {MOST_TEXT_BYTES} bytes."),
             ));
         }
+        if let Some(Act::Merge(merge)) = effect.act() {
+            self.observe_merge(access, repo, merge, facts).await?;
+        }
         let record = self.settled_record(effect, repo).await?;
         facts.own = record.own;
         facts.branch = (repo.push.as_ref())
@@ -73,23 +76,8 @@ impl Exchange<'_> {
                         .await?;
                 }
             }
-            (
-                Effect::Act {
-                    act: Act::PullRequest { head, .. },
-                    ..
-                },
-                Some(rule),
-                Some(state),
-            ) if *head == rule.branch => {
-                let head = head.full_ref();
-                facts.tip = read_refs(
-                    access,
-                    &repo.name,
-                    std::slice::from_ref(&head),
-                    state.expected,
-                )
-                .await?
-                .tip(&head);
+            (Effect::Act { act, .. }, ..) => {
+                self.observe_proposal(access, repo, act, facts).await?
             }
             (Effect::LfsObject { oid, size, .. }, Some(rule), _)
                 if *size <= rule.contents.max_bytes =>
@@ -109,16 +97,19 @@ impl Exchange<'_> {
         repo: &RepoRule,
     ) -> Result<RepoRecord, Refusal> {
         let (broker, task) = (self.broker, &self.session.grant.task);
-        let needs_branch = matches!(effect.act(), None | Some(Act::PullRequest { .. }));
-        // The forge shows a push before it answers, and that must not look like someone else's.
-        if needs_branch
-            && let Some(push) = broker
+        let is_merge = matches!(effect.act(), Some(Act::Merge(_)));
+        let needs_branch = is_merge || matches!(effect.act(), None | Some(Act::PullRequest { .. }));
+        // The forge shows a push or a merge before it answers, and that must not look like
+        // someone else's.
+        let acts = [needs_branch.then_some(None), is_merge.then(|| effect.act())];
+        for act in acts.into_iter().flatten() {
+            let holder = broker
                 .ledger
-                .pushing(task, &repo.service.name, &repo.name)
-                .await?
-        {
-            self.wait_for(&push, Instant::now() + broker.limits.forge_write_timeout)
-                .await;
+                .holder(task, &repo.service.name, &repo.name, act);
+            if let Some(earlier) = holder.await? {
+                self.wait_for(&earlier, Instant::now() + broker.limits.forge_write_timeout)
+                    .await;
+            }
         }
         let matters = |earlier: &EffectRecord| {
             let resource = earlier.effect.act().map(Act::resource);

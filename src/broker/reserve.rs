@@ -78,7 +78,12 @@ impl Exchange<'_> {
                     return Err(earlier.in_flight());
                 }
                 Admission::Held(earlier) => return Err(held_by(&earlier)),
-                Admission::Refused(refusal) => return Err(refusal),
+                Admission::Refused(refusal) => {
+                    if refusal.approval.is_some() {
+                        self.broker.new_waiting.notify_one();
+                    }
+                    return Err(refusal);
+                }
                 Admission::Wait(_) | Admission::Reserved(_) => {}
             }
         }
@@ -117,7 +122,12 @@ impl Exchange<'_> {
             }
             _ => None,
         };
+        let asking = match permit.needs() {
+            Some(_) => Some(self.asking(effect, digest, outgoing).await?.into()),
+            None => None,
+        };
         Ok(Intent {
+            asking,
             id: EffectId::new(Timestamp::now()),
             grant: self.session.id.clone(),
             task: self.session.grant.task.clone(),

@@ -7,20 +7,22 @@ use super::{Broker, access::Access, sequence::Exchange};
 use crate::{
     credential::Holder,
     dialect::{self, Answer, Request, git::read_refs},
-    effect::{Act, Effect, Refusal, TaskName},
+    effect::{Act, Effect, OWN_HOST, Refusal, TaskName},
     evidence::{BudgetView, EffectView, Entry, GrantView, Stage, TaskView, Verdict},
     ledger::{GrantId, LedgerError, Raise, Standing, State},
 };
 
-/// The host that the proxy answers itself. `.internal` is reserved, so it can be no one else's.
-pub const OWN_HOST: &str = "effectgate.internal";
-
 impl Exchange<'_> {
     /// From the ledger alone: an agent can't make the broker ask the forge this way.
     pub async fn own_status(&self, request: &Request) -> Result<Answer, Refusal> {
+        if let Some(id) = request.target.path().strip_prefix("/approvals/")
+            && request.is_get()
+        {
+            return self.await_approval(id, request).await;
+        }
         if !request.is_get() || !matches!(request.target.path(), "/" | "/task") {
             return Err(Refusal::not_granted(format!(
-                "{OWN_HOST} answers only GET /task."
+                "{OWN_HOST} answers only GET /task and GET /approvals/ID."
             )));
         }
         let _turn = self.session.share.inspections.acquire().await;

@@ -1,5 +1,7 @@
 //! The command line: one file a command.
 
+mod approve;
+mod attest;
 mod check;
 mod describe;
 mod effects;
@@ -38,6 +40,13 @@ enum Command {
     /// See, settle and undo what a task has written
     #[command(subcommand)]
     Effects(effects::Command),
+    /// Approve a waiting write, or exactly one revision
+    Approve(approve::ApproveCommand),
+    /// See what waits for approval, reject it, or withdraw an approval
+    #[command(subcommand)]
+    Approvals(approve::Command),
+    /// Record a check of a revision
+    Attest(attest::Command),
     /// Validate a grant or settings file
     Check(check::Command),
     /// Print the JSON Schema of a kind of file, for editors
@@ -102,6 +111,13 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Openapi => print_json(&crate::admin::api::description(), out),
         Command::Task(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Schema(command) => command.run(out),
+        Command::Approve(command) => {
+            runtime()?.block_on(command.run(&Settings::load(config)?, out))
+        }
+        Command::Approvals(command) => {
+            runtime()?.block_on(command.run(&Settings::load(config)?, out))
+        }
+        Command::Attest(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Check(command) => runtime()?.block_on(command.run(config, out)),
     }
 }

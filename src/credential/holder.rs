@@ -26,6 +26,7 @@ pub struct Rights {
     pub workflows: bool,
     /// Opening pull requests, and reviews and their threads.
     pub pull_requests: bool,
+    pub merge: bool,
     pub resolve_threads: bool,
     pub open_issues: bool,
     pub comments: bool,
@@ -94,6 +95,7 @@ impl From<&RepoRule> for Rights {
                 || rule.thread.is_some()
                 || rule.review.is_some()
                 || rule.reviewers.is_some(),
+            merge: rule.merge.is_some(),
             resolve_threads: rule.thread.is_some(),
             open_issues: rule.issue.is_some(),
             comments: comments.is_some(),
@@ -115,6 +117,7 @@ impl std::ops::BitOr for Rights {
             push: self.push | other.push,
             workflows: self.workflows | other.workflows,
             pull_requests: self.pull_requests | other.pull_requests,
+            merge: self.merge | other.merge,
             resolve_threads: self.resolve_threads | other.resolve_threads,
             open_issues: self.open_issues | other.open_issues,
             comments: self.comments | other.comments,

@@ -13,7 +13,9 @@ mod gitlab;
 mod http;
 mod json;
 mod lookup;
+mod merge;
 mod outcome;
+mod pulls;
 mod rate_limit;
 mod request;
 mod rest;
@@ -31,6 +33,7 @@ pub use call::{
     Step,
 };
 pub use lookup::{Lookup, Query, USER_AGENT};
+pub use merge::Merges;
 pub use outcome::{Made, Objects, Proof, Sought, Usual, Voice, find, is_open, stands};
 pub use rate_limit::{Pause, sent_at};
 pub use request::{Request, drop_hop_headers, media_type};
@@ -51,6 +54,10 @@ pub trait Dialect: Sync {
 
     /// How its API shows what writes have made, if it has an API.
     fn objects(&self) -> Option<&dyn Objects> {
+        None
+    }
+
+    fn merges(&self) -> Option<&dyn Merges> {
         None
     }
 

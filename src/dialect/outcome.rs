@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Answer, Asked, Dialect, Lookup, Query, git, http::by_status};
+use super::{Answer, Asked, Dialect, Lookup, Query, git, http::by_status, merge};
 use crate::effect::{Act, Digest, Effect, Refusal, RepoName, Revision};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -186,6 +186,13 @@ pub async fn find(
             .await?
             .then(Made::default)),
         (Effect::Commit { repo, commit }, _) => dialect.find_commit(forge, repo, commit).await,
+        (
+            Effect::Act {
+                repo,
+                act: Act::Merge(asked),
+            },
+            _,
+        ) if let Some(merges) = dialect.merges() => merge::find(merges, forge, repo, asked).await,
         (Effect::Act { repo, act }, Some(objects)) if act.creates() => {
             find_listed(objects, forge, sought, repo, act).await
         }

@@ -114,7 +114,7 @@ fn problem(refusal: &Refusal, context: &Context<'_>, message: &str) -> String {
         .chain(&refusal.next)
         .map(String::as_str)
         .collect();
-    let problem = json!({
+    let mut problem = json!({
         "type": format!("urn:effectgate:problem:{}", code.name()),
         "title": code.title(),
         "status": code.status().as_u16(),
@@ -129,6 +129,9 @@ fn problem(refusal: &Refusal, context: &Context<'_>, message: &str) -> String {
         "next": refusal.next,
         "decision": context.decision,
     });
+    if let Some(id) = &refusal.approval {
+        problem["approval"] = json!(id);
+    }
     format!("{problem}\n")
 }
 

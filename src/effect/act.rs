@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Branch, Code, Refusal};
+use super::{Branch, Code, Merge, Refusal};
 
 const MOST_ENTRIES: usize = 100;
 const LONGEST_NAME: usize = 255;
@@ -86,9 +86,7 @@ pub enum Act {
         run: String,
         branch: Option<Branch>,
     },
-    Merge {
-        number: u64,
-    },
+    Merge(Merge),
 }
 
 #[serde_with::skip_serializing_none]
@@ -174,6 +172,9 @@ impl Act {
                 });
                 std::iter::once(("body", &**body)).chain(remarks).collect()
             }
+            Self::Merge(merge) => {
+                Vec::from_iter(merge.messages.iter().map(|(field, text)| (*field, &**text)))
+            }
             _ => Vec::new(),
         }
     }
@@ -205,7 +206,7 @@ impl Act {
             Self::Review { remarks, .. } => {
                 at_most(MOST_ENTRIES, remarks.len(), "comments in a review")
             }
-            Self::Comment { .. } | Self::EditComment { .. } | Self::Merge { .. } => Ok(()),
+            Self::Comment { .. } | Self::EditComment { .. } | Self::Merge(_) => Ok(()),
         }
     }
 
@@ -224,7 +225,7 @@ impl Act {
 
     /// Whether it sets a state, so that doing it twice is the same as doing it once.
     pub fn is_setter(&self) -> bool {
-        !self.creates() && !matches!(self, Self::Rerun { .. } | Self::Merge { .. })
+        !self.creates() && !matches!(self, Self::Rerun { .. } | Self::Merge(_))
     }
 
     /// What it acts on. Acts on one resource are sent one at a time, and wait for an unknown one.
@@ -241,7 +242,7 @@ impl Act {
             Self::Label { on, .. } => format!("the labels of {on}"),
             Self::Reviewers { number, .. } => format!("the reviewers of pull request {number}"),
             Self::Rerun { run, .. } => format!("a rerun of {}", run.escape_debug()),
-            Self::Merge { number } => format!("the merge of pull request {number}"),
+            Self::Merge(merge) => format!("the merge of pull request {}", merge.number),
         }
     }
 }

@@ -128,7 +128,8 @@ impl Effect {
             | Self::LfsObject { .. }
             | Self::Undo { .. } => true,
             Self::Http { method, .. } => matches!(method.as_str(), "PUT" | "DELETE"),
-            Self::Act { act, .. } => act.is_setter(),
+            // So does a merge.
+            Self::Act { act, .. } => act.is_setter() || matches!(act, Act::Merge(_)),
             _ => false,
         }
     }
@@ -140,6 +141,13 @@ impl Effect {
 
     /// Equal for two spellings of one effect. Line endings and outer space are spelling.
     pub fn fingerprint(&self) -> Digest {
+        if let Self::Act {
+            repo,
+            act: Act::Merge(merge),
+        } = self
+        {
+            return merge.fingerprint(repo);
+        }
         let fields = serde_json::to_string(self).unwrap_or_default();
         let texts = self.texts().into_iter();
         let texts =

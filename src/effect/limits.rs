@@ -36,6 +36,10 @@ pub struct Limits {
     #[schemars(with = "String")]
     #[serde(deserialize_with = "duration")]
     pub retention: Duration,
+    /// How long an approval lasts, a review on the forge included.
+    #[serde(deserialize_with = "duration")]
+    #[schemars(with = "String")]
+    pub approval_ttl: Duration,
     /// Reading a request's head.
     #[schemars(with = "String")]
     #[serde(deserialize_with = "duration")]
@@ -96,6 +100,7 @@ impl Default for Limits {
             stored_answer_bytes: 1024 * 1024,
             push: PushLimits::default(),
             retention: Duration::from_secs(7 * 24 * 3600),
+            approval_ttl: Duration::from_secs(24 * 3600),
             header_timeout: Duration::from_secs(10),
             dns_timeout: Duration::from_secs(5),
             connect_timeout: Duration::from_secs(10),

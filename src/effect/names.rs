@@ -73,6 +73,15 @@ checked_name!(
     branch
 );
 
+impl TaskName {
+    pub fn never_issued(&self) -> String {
+        format!(
+            "no grant was ever issued for the task {}",
+            quoted(self.as_str())
+        )
+    }
+}
+
 impl RepoName {
     /// The user, organisation or top group that it belongs to.
     pub fn owner(&self) -> &str {

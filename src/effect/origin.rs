@@ -8,6 +8,9 @@ use std::{
 
 use super::quoted;
 
+/// The host that the proxy answers itself. `.internal` is reserved, so it can be no one else's.
+pub const OWN_HOST: &str = "effectgate.internal";
+
 /// A scheme, a canonical host and a port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {

@@ -17,6 +17,8 @@ pub struct Refusal {
     pub next: Vec<String>,
     /// In seconds.
     pub retry_after: Option<u32>,
+    /// The id under which the write waits for approval.
+    pub approval: Option<Box<str>>,
 }
 
 impl Refusal {
@@ -28,6 +30,7 @@ impl Refusal {
             rule: None,
             next: Vec::new(),
             retry_after: None,
+            approval: None,
         }
     }
 
@@ -100,6 +103,8 @@ codes! {
     StaleBase = "stale_base", FORBIDDEN, "History does not start from the base";
     SecretDetected = "secret_detected", FORBIDDEN, "Secret detected";
     BudgetExhausted = "budget_exhausted", FORBIDDEN, "Budget exhausted";
+    ApprovalRequired = "approval_required", FORBIDDEN, "Approval required";
+    EvidenceMissing = "evidence_missing", FORBIDDEN, "A check has not passed";
     GrantExpired = "grant_expired", FORBIDDEN, "Grant expired";
     GrantRevoked = "grant_revoked", FORBIDDEN, "Grant revoked";
     GrantMissing = "grant_missing", FORBIDDEN, "No grant";

@@ -58,6 +58,10 @@ pub enum Verdict {
     Revoked,
     Resolved,
     Raised,
+    Approved,
+    Withdrawn,
+    Rejected,
+    Attested,
 }
 
 pub struct Audit {

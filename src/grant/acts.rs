@@ -1,7 +1,7 @@
 //! The decision on a write through a forge's API.
 
 use super::{
-    Budget, Facts, RepoRule, Retry, push,
+    Budget, Facts, RepoRule, Retry, merge, push,
     rules::{ItemRule, PullRequestRule, listed},
 };
 use crate::effect::{
@@ -22,7 +22,7 @@ pub fn table(act: &Act) -> &'static str {
         Act::Label { .. } => "label",
         Act::Reviewers { .. } => "reviewers",
         Act::Rerun { .. } => "rerun",
-        Act::Merge { .. } => "merge",
+        Act::Merge(_) => "merge",
     }
 }
 
@@ -87,11 +87,7 @@ pub fn check<'g>(repo: &'g RepoRule, act: &Act, facts: &Facts) -> Allowed<'g> {
             judge.own_pull_request(*number).map(|()| set(budget))
         }
         Act::Rerun { branch, .. } => Ok((judge.rerun(branch.as_ref())?, Retry::NewUnlessAbandoned)),
-        Act::Merge { .. } => Err(Refusal::not_granted(format!(
-            "This task may not merge in {}.",
-            repo.name
-        ))
-        .next("Leave the pull request for a person to merge.")),
+        Act::Merge(asked) => merge::check(repo, asked, facts),
     }
 }
 

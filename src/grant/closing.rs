@@ -86,7 +86,7 @@ impl Closable<'_> {
     /// so only the task's own issues are known to be no pull requests.
     fn forge_acts_on(&self, act: &Act) -> bool {
         match act {
-            Act::PullRequest { .. } | Act::EditPullRequest { .. } => true,
+            Act::PullRequest { .. } | Act::EditPullRequest { .. } | Act::Merge(_) => true,
             _ if self.repo.service.kind != ServiceKind::Gitea => false,
             Act::Issue { .. } => false,
             Act::Comment { on, .. } => !self.facts.own.issues.contains(&on.number()),

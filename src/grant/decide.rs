@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Budget, Facts, Grant, HttpRule, Permit, ReadPermit, RepoRule, Retry, Scope, WritePermit, acts,
-    closing::Closable, mcp, push, route::Route, rules::listed, streams,
+    Budget, Facts, Grant, HttpRule, Needs, Permit, ReadPermit, RepoRule, Retry, Scope, WritePermit,
+    acts, closing::Closable, mcp, push, route::Route, rules::listed, streams,
 };
 use crate::effect::{Code, Effect, Refusal, Service, quoted};
 
@@ -78,6 +78,14 @@ pub fn decide(
             scope,
             budget: Some(budget.clone()),
             retry,
+            needs: Needs::of(
+                effect
+                    .repo()
+                    .and_then(|name| grant.repo(service, name).ok()),
+                budget,
+                effect,
+                facts,
+            ),
         }),
     })
 }

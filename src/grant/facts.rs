@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::HttpRule;
+use super::{HttpRule, Vouchers};
 use crate::effect::{Branch, Code, Contents, Item, Refusal, Revision, Service, shell_word};
 
 #[derive(Debug, Default)]
@@ -17,6 +17,9 @@ pub struct Facts {
     pub tip: Option<Revision>,
     /// What the pushed pack holds.
     pub contents: Option<Contents>,
+    /// Whether the revision to merge descends from its base's tip.
+    pub holds_base: bool,
+    pub vouchers: Vouchers,
     pub own: Own,
     /// Secrets in what would be sent: where, and by which rule.
     pub secrets: Vec<(&'static str, &'static str)>,
@@ -28,6 +31,9 @@ pub struct Own {
     pub pull_requests: Vec<u64>,
     pub issues: Vec<u64>,
     pub comments: Vec<u64>,
+    /// The pull requests that it has merged.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merged: Vec<u64>,
 }
 
 impl Own {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::HttpRule;
+use super::{HttpRule, Needs};
 use crate::effect::{Code, Effect, Origin, Refusal, Service, TaskName, quoted};
 
 #[derive(Debug)]
@@ -22,6 +22,7 @@ pub struct WritePermit {
     /// An operator's undo costs none.
     pub(super) budget: Option<Budget>,
     pub(super) retry: Retry,
+    pub(super) needs: Option<Box<Needs>>,
 }
 
 /// What a permit is for.
@@ -43,6 +44,8 @@ pub struct Budget {
     /// The key in the grant that sets the limit.
     pub place: Arc<str>,
     pub unit: &'static str,
+    /// Each write that it counts needs a person's approval.
+    pub approve: bool,
 }
 
 /// What an identical request with no `Idempotency-Key` means after a success.
@@ -79,6 +82,10 @@ impl WritePermit {
 
     pub fn budget(&self) -> Option<&Budget> {
         self.budget.as_ref()
+    }
+
+    pub fn needs(&self) -> Option<&Needs> {
+        self.needs.as_deref()
     }
 
     pub fn retry(&self) -> Retry {
@@ -121,6 +128,11 @@ impl Scope {
 }
 
 impl Budget {
+    #[must_use]
+    pub(super) fn gated(self, approve: bool) -> Self {
+        Self { approve, ..self }
+    }
+
     /// `limit` is the one in force: an earlier attempt's, or that of the ancestor that ran out.
     pub fn exhausted(&self, limit: u32, ancestor: Option<&TaskName>) -> Refusal {
         let unit = self.unit;

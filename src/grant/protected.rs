@@ -69,6 +69,11 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     AT_ROOT.iter().chain(ANYWHERE).filter_map(last)
 }
 
+/// Those of them that say what CI runs.
+pub fn ci_names() -> impl Iterator<Item = &'static str> {
+    names().filter(|name| !["codeowners", ".gitmodules", ".lfsconfig"].contains(name))
+}
+
 /// The name as the file systems of macOS and Windows compare it.
 fn fold(segment: &str) -> String {
     let ignored = |c: &char| {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Budget, ContentRules, McpRule, route::Route};
+use super::{Budget, Checks, ContentRules, McpRule, MergeRule, merge, route::Route};
 use crate::effect::{
     Branch, Code, Item, Origin, Refusal, RepoName, Revision, Service, Target, TaskName,
 };
@@ -32,6 +32,7 @@ pub struct RepoRule {
     pub origin: Option<Item>,
     pub push: Option<PushRule>,
     pub pull_request: Option<PullRequestRule>,
+    pub merge: Option<MergeRule>,
     pub comment: Option<CommentRule>,
     pub thread: Option<ItemRule>,
     pub review: Option<ItemRule>,
@@ -66,6 +67,8 @@ pub struct PullRequestRule {
     pub into: Option<Branch>,
     pub draft: bool,
     pub closes: Vec<Item>,
+    /// They must have passed before one is opened.
+    pub checks: Checks,
 }
 
 /// Allows something on the items named, and on those that the task opened.
@@ -212,9 +215,14 @@ impl RepoRule {
                     .flat_map(|rule| [&rule.budget, &rule.edits]),
             )
             .chain(self.comment.iter().map(|rule| &rule.edits))
+            .chain(self.merge.iter().map(|rule| &rule.budget))
             .chain(&self.issue)
             .chain(self.reviewers.iter().map(|rule| &rule.budget))
             .chain(self.rerun.iter().map(|rule| &rule.budget))
+    }
+
+    pub fn merge_rule(&self) -> Result<&MergeRule, Refusal> {
+        merge::rule(self)
     }
 
     pub fn writes_through_api(&self) -> bool {

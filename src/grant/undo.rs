@@ -52,6 +52,7 @@ pub fn decide_undo(
         scope,
         budget: None,
         retry: Retry::SentAgain,
+        needs: None,
     }))
 }
 
@@ -64,6 +65,7 @@ fn why_not(done: &Effect) -> &'static str {
         (_, Some(Act::Review { .. })) => {
             "a submitted review stays on record; dismiss it on the forge"
         }
+        (_, Some(Act::Merge(_))) => "others may have built on it; revert it in a new pull request",
         (_, Some(Act::Rerun { .. })) => "the job has been started",
         _ => "what it replaced was not recorded, so set that again on the forge",
     }

@@ -14,8 +14,8 @@ use super::{
     watched::{Turn, Watched},
 };
 use crate::{
-    broker::{Caller, OWN_HOST},
-    effect::{Origin, Refusal, quoted},
+    broker::Caller,
+    effect::{OWN_HOST, Origin, Refusal, quoted},
     upstream::{Body, BoxError},
 };
 

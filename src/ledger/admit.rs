@@ -5,7 +5,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    Event, Result, budgets,
+    Asking, Backing, Event, Result,
+    approvals::backing,
+    budgets,
     model::{
         Claim, EffectId, EffectRecord, GrantId, Hold, Listed, Open, Standing, State, TaskRecord,
         Unanswered, Unresolved,
@@ -38,6 +40,8 @@ pub struct Intent {
     /// An earlier, identical effect whose result has since been closed or deleted.
     pub supersedes: Option<EffectId>,
     pub undoes: Option<Undoing>,
+    /// Set if the permit has needs.
+    pub asking: Option<Arc<Asking>>,
 }
 
 #[derive(Clone)]
@@ -117,6 +121,10 @@ pub fn admit(records: &mut Records<'_>, intent: Intent, now: Timestamp) -> Resul
     }
     if let Err(refusal) = check_branch(&mut task, &record, &intent) {
         return Ok(Admission::Refused(refusal));
+    }
+    match backing::find(records, &intent, &task, &record.id, now)? {
+        Ok(found) => record.backing = found,
+        Err(refusal) => return Ok(Admission::Refused(refusal)),
     }
     if let Some(budget) = intent.permit.budget() {
         match budgets::spend(records, &intent.task, &mut task, budget)? {
@@ -244,11 +252,16 @@ fn join(
 fn resend(
     records: &mut Records<'_>,
     intent: Intent,
-    unknown: EffectRecord,
+    mut unknown: EffectRecord,
     now: Timestamp,
 ) -> Result<Admission> {
     if unknown.resend_until.is_none_or(|until| until <= now) {
         return Ok(Admission::Held(unknown.into()));
+    }
+    let mut task = records.require(&intent.task)?;
+    match backing::find(records, &intent, &task, &unknown.id, now)? {
+        Ok(found) => unknown.add_backing(found),
+        Err(refusal) => return Ok(Admission::Refused(refusal)),
     }
     let mut cost = Vec::new();
     if let Some(budget) = intent
@@ -256,7 +269,6 @@ fn resend(
         .budget()
         .filter(|_| unknown.resent >= FREE_RESENDS)
     {
-        let mut task = records.require(&intent.task)?;
         match budgets::spend(records, &intent.task, &mut task, budget)? {
             Ok(charges) => cost = charges,
             Err(refusal) => return Ok(Admission::Refused(refusal)),
@@ -287,6 +299,7 @@ fn resend(
 }
 
 fn reserve(records: &mut Records<'_>, intent: Intent, record: EffectRecord) -> Result<Admission> {
+    backing::spend(records, &record)?;
     records.put(&record.id, &record)?;
     records.put(&record.id, &Open(record.id.clone()))?;
     Ok(Admission::Reserved(Reservation {
@@ -325,8 +338,15 @@ fn check_branch(
     .next("git pull, then push again"))
 }
 
-pub fn push_resource(task: &TaskName, service: &str, repo: &RepoName) -> Digest {
-    Digest::of([task.as_str(), service, repo.as_str(), "push"])
+/// What a write holds while it is in flight or unknown. With no act, it is a push.
+pub fn resource(task: &TaskName, service: &str, repo: &RepoName, act: Option<&Act>) -> Digest {
+    let (task, repo) = (task.as_str(), repo.as_str());
+    match act {
+        None => Digest::of([task, service, repo, "push"]),
+        // Across tasks too: Gitea's own check for a duplicate is racy.
+        Some(act @ Act::PullRequest { .. }) => Digest::of([service, repo, &act.resource()]),
+        Some(act) => Digest::of([task, service, &format!("{repo} {}", act.resource())]),
+    }
 }
 
 impl Intent {
@@ -336,16 +356,8 @@ impl Intent {
         let in_task =
             |part: &[u8]| Digest::of([self.task.as_str().as_bytes(), service.as_bytes(), part]);
         let resource = match &**effect {
-            // Across tasks too: Gitea's own check for a duplicate is racy.
-            Effect::Act {
-                repo,
-                act: act @ Act::PullRequest { .. },
-            } => Some(Digest::of([service, repo.as_str(), &act.resource()])),
-            Effect::Act { repo, act } => {
-                Some(in_task(format!("{repo} {}", act.resource()).as_bytes()))
-            }
-            Effect::Push { repo, .. } | Effect::Commit { repo, .. } => {
-                Some(push_resource(&self.task, service, repo))
+            Effect::Act { repo, .. } | Effect::Push { repo, .. } | Effect::Commit { repo, .. } => {
+                Some(resource(&self.task, service, repo, effect.act()))
             }
             Effect::Undo { .. } => self
                 .undoes
@@ -379,6 +391,7 @@ impl Intent {
                     .as_ref()
                     .and_then(|keys| now.checked_add(keys.retention.mul_f32(0.9)).ok()),
             },
+            backing: None,
             charges: Vec::new(),
             retry: self.permit.retry(),
             fingerprint: in_task(self.digest.as_ref()),
@@ -399,6 +412,20 @@ impl EffectRecord {
         self.key
             .into_iter()
             .chain((self.retry == Retry::Replayed).then_some(self.fingerprint))
+    }
+
+    /// What an earlier try was admitted on stays, since that try may be the one that was applied.
+    fn add_backing(&mut self, found: Option<Box<Backing>>) {
+        match (&mut self.backing, found) {
+            (Some(earlier), Some(found)) => {
+                let new = found
+                    .approvals
+                    .into_iter()
+                    .filter(|it| it.spent_by.is_none());
+                earlier.approvals.extend(new);
+            }
+            (earlier, found) => *earlier = earlier.take().or(found),
+        }
     }
 
     pub fn is_in(&self, repo: &RepoRule) -> bool {

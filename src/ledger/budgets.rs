@@ -15,6 +15,11 @@ use crate::{
 };
 
 impl TaskRecord {
+    pub(super) fn exhausted(&self, budget: &Budget) -> Option<Refusal> {
+        let account = self.budgets.get(&budget.name)?;
+        (account.spent >= account.limit()).then(|| budget.exhausted(account.limit(), None))
+    }
+
     pub(super) fn account(&mut self, budget: &Budget) -> &mut Account {
         let opened = || Account {
             spent: 0,

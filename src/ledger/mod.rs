@@ -4,6 +4,7 @@
 //! in order and commits whatever has queued up together, so many writes share one disk sync.
 
 mod admit;
+mod approvals;
 mod budgets;
 mod grants;
 mod journal;
@@ -24,12 +25,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 pub use admit::{Admission, Intent, Reservation, Undoing};
+pub use approvals::{
+    Approval, Asking, Backing, Check, CheckRun, Progress, Readiness, Said, Subject, Via, Waiting,
+};
 pub use grants::{Issue, Issued, Lineage};
 pub use journal::{Counts, Event, Noted, Step, Tally};
 pub use minted::{MintRecord, Sealed};
 pub use model::{
-    EffectId, EffectRecord, GrantId, GrantRecord, Raise, RefusalNote, RepoRecord, Standing, State,
-    TaskRecord,
+    ApprovalId, EffectId, EffectRecord, GrantId, GrantRecord, Raise, RefusalNote, RepoRecord,
+    RequestId, Standing, State, TaskRecord,
 };
 pub use redb_store::RedbStore;
 pub use run::{Isolation, Policy, Run};
@@ -38,7 +42,7 @@ pub use store::{LedgerError, Store};
 
 use crate::{
     dialect::Answer,
-    effect::{Refusal, RepoName, TaskName},
+    effect::{Act, Refusal, RepoName, TaskName},
 };
 use records::Records;
 use writer::Writer;
@@ -165,14 +169,15 @@ impl Ledger {
         self.read(move |records| records.get(&id)).await
     }
 
-    /// The task's push to this repository that is in flight or unknown, if there is one.
-    pub async fn pushing(
+    /// The task's effect that is in flight or unknown on what `act` acts on; with none, its push.
+    pub async fn holder(
         &self,
         task: &TaskName,
         service: &str,
         repo: &RepoName,
+        act: Option<&Act>,
     ) -> Result<Option<EffectId>> {
-        let resource = admit::push_resource(task, service, repo);
+        let resource = admit::resource(task, service, repo, act);
         self.read(move |records| Ok(records.get(&resource)?.map(|model::Hold(id)| id)))
             .await
     }

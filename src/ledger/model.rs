@@ -19,24 +19,9 @@ use crate::{
 };
 
 macro_rules! identifier {
-    ($name:ident, $letter:literal) => {
+    ($name:ident) => {
         #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
         pub struct $name(Arc<str>);
-
-        impl $name {
-            /// Sorts by time, which keeps lists in order and new records together on disk.
-            pub fn new(now: Timestamp) -> Self {
-                Self(
-                    format!(
-                        "{}-{:014x}{:010x}",
-                        $letter,
-                        now.as_microsecond(),
-                        fastrand::u64(..1 << 40)
-                    )
-                    .into(),
-                )
-            }
-        }
 
         impl From<String> for $name {
             fn from(text: String) -> Self {
@@ -52,10 +37,45 @@ macro_rules! identifier {
     };
 }
 
-identifier!(GrantId, "g");
-identifier!(EffectId, "e");
+identifier!(GrantId);
+identifier!(EffectId);
+identifier!(RequestId);
+identifier!(ApprovalId);
+
+/// Sorts by time, which keeps lists in order and new records together on disk.
+fn timed(letter: char, now: Timestamp) -> Arc<str> {
+    let (time, random) = (now.as_microsecond(), fastrand::u64(..1 << 40));
+    format!("{letter}-{time:014x}{random:010x}").into()
+}
+
+impl GrantId {
+    pub fn new(now: Timestamp) -> Self {
+        Self(timed('g', now))
+    }
+}
+
+impl RequestId {
+    /// 160 bits, since the agent chooses both of two requests that it would like to collide.
+    pub(super) fn of(digest: Digest) -> Self {
+        Self(format!("w-{:.40}", digest.to_string()).into())
+    }
+}
+
+impl ApprovalId {
+    pub(super) fn numbered(within_task: usize) -> Self {
+        Self(format!("a-{within_task:04}").into())
+    }
+
+    pub(super) fn of(review: Digest) -> Self {
+        Self(format!("a-forge-{:.16}", review.to_string()).into())
+    }
+}
 
 impl EffectId {
+    pub fn new(now: Timestamp) -> Self {
+        Self(timed('e', now))
+    }
+
     /// Hidden in what a write creates, so that it can be found after a lost answer.
     pub fn marker(&self) -> String {
         format!("<!-- effectgate:{self} -->")
@@ -213,6 +233,8 @@ pub struct EffectRecord {
     pub form: Option<Digest>,
     /// The effect that this one compensates for.
     pub undoes: Option<EffectId>,
+    /// The approvals and checks that it was admitted on.
+    pub backing: Option<Box<super::Backing>>,
     /// Until when sending it again can't apply it twice.
     pub resend_until: Option<Timestamp>,
     pub(super) charges: Vec<Charge>,
@@ -327,6 +349,12 @@ json_records! {
     Refused: "refused" by TaskName;
     super::Step: "step" by str;
     super::Tally: "tally" by TaskName;
+    super::Waiting: "waiting" by RequestId;
+    super::Approval: "approval" by str;
+    super::Check: "check" by str;
+    super::approvals::model::Asked: "asked" by str;
+    super::approvals::model::Pending: "pending" by str;
+    super::approvals::model::Unannounced: "unannounced" by RequestId;
     super::MintRecord: "mint" by str;
     super::Sealed: "refresh" by str;
 }

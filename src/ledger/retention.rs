@@ -137,6 +137,7 @@ fn forget_attempts(records: &mut Records<'_>, name: &TaskName, before: Timestamp
         records.remove::<Step>(&Step::key(name, step.number));
     }
     records.remove::<Tally>(name);
+    super::approvals::forget(records, name)?;
     records.remove::<Refused>(name);
     records.remove::<Due>(name);
     Ok(())

@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 
 use super::{
-    Event, Reservation, Result, budgets,
+    Event, Reservation, Result,
+    approvals::backing,
+    budgets,
     model::{
         Claim, EffectId, EffectRecord, Hold, Maker, Open, State, TaskRecord, Unanswered, Unresolved,
     },
@@ -161,6 +163,7 @@ fn conclude(
         State::Failed => {
             records.release_claims(&record)?;
             budgets::refund(records, &record.charges)?;
+            backing::give_back(records, &record)?;
             records.journal_draws(&record.charges, true, now)?;
             records.journal(&record.task, now, Event::Refunded(record.id.clone()))?;
         }
@@ -241,6 +244,7 @@ fn update_task(task: &mut TaskRecord, record: &EffectRecord) {
             }
             (Some(repo), Effect::Act { act, .. }) => match act {
                 Act::PullRequest { .. } => repo.own.pull_requests.extend(record.made.number),
+                Act::Merge(merge) => repo.own.merged.push(merge.number),
                 Act::Issue { .. } => repo.own.issues.extend(record.made.number),
                 Act::Comment { .. } | Act::Reply { .. } => {
                     repo.own.comments.extend(record.made.number)

@@ -3,6 +3,7 @@
 //! `unpack` turns the bytes into objects, `history` picks the commits that are new, and `survey`
 //! gathers what they change. What the pack leaves out comes from the forge through `remote`.
 
+mod ancestry;
 mod baseline;
 mod cache;
 mod compose;
@@ -30,6 +31,7 @@ mod unpack;
 mod warm;
 mod wire;
 
+pub use ancestry::is_ancestor;
 pub use cache::Cache;
 pub use compose::compose;
 pub use inspect::{Forge, Push, inspect};

@@ -18,6 +18,7 @@ use crate::{
 
 const REPORTER: u8 = 20;
 const DEVELOPER: u8 = 30;
+const MAINTAINER: u8 = 40;
 
 /// A token expires as a date begins, in UTC. The date this far ahead leaves it at least an hour.
 const AHEAD: Duration = Duration::from_secs(25 * 3600);
@@ -121,8 +122,11 @@ impl Issuer for ProjectTokens {
 }
 
 fn authority(rights: Rights) -> (u8, [&'static str; 2]) {
-    let develops = rights.pull_requests || rights.labels || rights.jobs;
-    let role = if develops || rights.push {
+    let develops = rights.pull_requests || rights.merge || rights.labels || rights.jobs;
+    // By default only a Maintainer may merge into a protected branch.
+    let role = if rights.merge {
+        MAINTAINER
+    } else if develops || rights.push {
         DEVELOPER
     } else {
         REPORTER

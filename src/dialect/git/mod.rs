@@ -1,8 +1,8 @@
 //! git's smart HTTP protocol and Git LFS, which every forge shares.
 
 mod commands;
-mod delete;
 mod lfs;
+mod own;
 mod packet;
 mod refs;
 mod report;
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use http::{Method, header};
 
 pub use commands::Commands;
-pub use delete::{delete_branch, deletion, own_push};
+pub use own::{OwnPush, delete_branch, deletion, own_push};
 pub use refs::{Refs, read_refs};
 pub use report::Report;
 

@@ -1,6 +1,7 @@
 //! Gitea and Forgejo.
 
 mod issues;
+mod merge;
 mod pulls;
 mod reads;
 mod reviews;
@@ -9,7 +10,7 @@ mod writes;
 use http::Method;
 use serde_json::Value;
 
-use super::{Dialect, Incoming, Made, Objects, Route, forge, git};
+use super::{Dialect, Incoming, Made, Merges, Objects, Route, forge, git};
 use crate::effect::{Act, Refusal, RepoName};
 
 pub struct Gitea;
@@ -35,6 +36,10 @@ impl Dialect for Gitea {
     }
 
     fn objects(&self) -> Option<&dyn Objects> {
+        Some(self)
+    }
+
+    fn merges(&self) -> Option<&dyn Merges> {
         Some(self)
     }
 }

@@ -2,7 +2,7 @@
 
 use http::Method;
 
-use super::{Gitea, issues, pulls, reviews};
+use super::{Gitea, issues, merge, pulls, reviews};
 use crate::{
     dialect::{
         Answer, Incoming, Route,
@@ -32,13 +32,7 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
         (&Method::POST | &Method::DELETE, ["pulls", n, "requested_reviewers"]) => {
             with((number(n)?, is_delete), rest::request_reviews)
         }
-        (&Method::POST | &Method::DELETE, ["pulls", n, "merge"]) => {
-            return Ok(forge::act(
-                repo,
-                Act::Merge { number: number(n)? },
-                outbound,
-            ));
-        }
+        (&Method::POST, ["pulls", n, "merge"]) => with((number(n)?, grant.clone()), merge::merge),
         (&Method::POST, ["pulls", n, "reviews"]) => with(number(n)?, reviews::review),
         (&Method::POST, ["pulls", n, "comments", id, "replies"]) => {
             with((number(n)?, number(id)?), reviews::reply)

@@ -5,6 +5,7 @@ mod alias;
 mod files;
 mod graphql;
 mod issues;
+mod merge;
 mod objects;
 mod pulls;
 mod reads;
@@ -15,7 +16,7 @@ mod writes;
 use http::{HeaderName, HeaderValue, header};
 
 use super::{
-    Asked, Dialect, Incoming, Lookup, Made, Objects, Outbound, Route, forge, git,
+    Asked, Dialect, Incoming, Lookup, Made, Merges, Objects, Outbound, Route, forge, git,
     lookup::USER_AGENT,
 };
 use crate::effect::{Commit, Refusal, RepoName};
@@ -52,6 +53,10 @@ impl Dialect for GitHub {
     }
 
     fn objects(&self) -> Option<&dyn Objects> {
+        Some(self)
+    }
+
+    fn merges(&self) -> Option<&dyn Merges> {
         Some(self)
     }
 

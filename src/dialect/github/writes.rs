@@ -8,17 +8,18 @@ use serde_json::Value;
 use super::{
     actions::{self, Rerun},
     issues::{self, Labelling},
-    pulls, reviews, to_api,
+    merge, pulls, reviews, to_api,
 };
 use crate::{
     dialect::{
         Answer, Incoming, Request, Route,
         fields::Fields,
         forge, git,
+        merge::not_now,
         rest::{self, Build, Write, with},
         sight::Sight,
     },
-    effect::{Act, Item, Refusal, RepoName, decoded},
+    effect::{Item, Refusal, RepoName, decoded},
 };
 
 /// `rest` follows `/repos/OWNER/NAME`.
@@ -26,10 +27,7 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
     let request = incoming.request.clone();
     let outbound = to_api(incoming, &format!("/repos/{repo}"), rest)?;
     match (&request.method, rest) {
-        (&Method::PUT, ["pulls", number, "merge" | "merge-async"]) => {
-            let number = forge::number(number)?;
-            return Ok(forge::act(repo, Act::Merge { number }, outbound));
-        }
+        (&Method::PUT, ["pulls", _, "merge-async"]) => return Err(not_now()),
         (&Method::DELETE, ["git", "refs", name @ ..]) => {
             if let Some(name) = decoded(&name.join("/")).strip_prefix("heads/") {
                 let branch = rest::branch(name, &repo)?;
@@ -67,6 +65,7 @@ fn builder(incoming: &Incoming<'_>, repo: &RepoName, rest: &[&str]) -> Result<Bu
             (number(n)?, request.method == Method::DELETE),
             rest::request_reviews,
         ),
+        (&Method::PUT, ["pulls", n, "merge"]) => with((number(n)?, grant.clone()), merge::merge),
         (&Method::POST, ["pulls", n, "reviews"]) => with(number(n)?, reviews::review),
         (&Method::POST, ["pulls", n, "comments"]) => with(number(n)?, reviews::comment),
         (&Method::POST, ["pulls", n, "comments", id, "replies"]) => {

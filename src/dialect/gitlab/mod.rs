@@ -2,6 +2,7 @@
 
 mod issue;
 mod labels;
+mod merge;
 mod merge_request;
 mod notes;
 mod objects;
@@ -12,7 +13,7 @@ mod rerun;
 mod reviewers;
 mod writes;
 
-use super::{Dialect, Incoming, Objects, Route, forge, git};
+use super::{Dialect, Incoming, Merges, Objects, Route, forge, git};
 use crate::effect::Refusal;
 
 pub struct GitLab;
@@ -34,6 +35,10 @@ impl Dialect for GitLab {
     }
 
     fn objects(&self) -> Option<&dyn Objects> {
+        Some(self)
+    }
+
+    fn merges(&self) -> Option<&dyn Merges> {
         Some(self)
     }
 }

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{issue, merge_request, notes, project, rerun};
+use super::{issue, merge, merge_request, notes, project, rerun};
 use crate::{
-    dialect::{Answer, Asked, Incoming, Lookup, Outbound, Route, fields::Fields, forge, git},
+    dialect::{
+        Answer, Asked, Incoming, Lookup, Outbound, Route, fields::Fields, forge, git,
+        merge::not_now,
+    },
     effect::{Act, Branch, Code, Item, Refusal, RepoName, ReviewVerdict, decoded},
     grant::Grant,
 };
@@ -16,7 +19,7 @@ use crate::{
 pub struct Write {
     pub repo: RepoName,
     pub grant: Arc<Grant>,
-    outbound: Outbound,
+    pub outbound: Outbound,
 }
 
 type Build = Box<dyn FnOnce(Write, &mut Fields) -> Result<Route, Refusal> + Send>;
@@ -37,12 +40,11 @@ pub fn classify(
     let build: Build = match (&request.method, rest) {
         (&Method::POST, ["merge_requests"]) => Box::new(merge_request::open),
         (&Method::POST, ["issues"]) => Box::new(issue::open),
-        // Merging now, once the pipeline passes, or in a train.
-        (&Method::PUT, ["merge_requests", number, "merge"])
-        | (&Method::POST, ["merge_trains", "merge_requests", number]) => {
+        (&Method::PUT, ["merge_requests", number, "merge"]) => {
             let number = forge::number(number)?;
-            return write.send(Act::Merge { number }, json!({}));
+            Box::new(move |write, fields| merge::merge(write, number, fields))
         }
+        (&Method::POST, ["merge_trains", ..]) => return Err(not_now()),
         (&Method::POST, ["merge_requests", number, "approve"]) => {
             let approval = Act::Review {
                 number: forge::number(number)?,

@@ -1,6 +1,7 @@
 //! The grant file: its keys, their defaults, and the checks that turn it into a [`Grant`].
 
 mod fill;
+mod merge;
 mod protocols;
 mod repo;
 
@@ -73,6 +74,8 @@ struct HttpTable {
     keep: Vec<Text>,
     /// The most writes. A grant's default is 1,000.
     max_writes: Option<u32>,
+    /// Each write needs a person's approval first.
+    approve: bool,
 }
 
 impl GrantSource {
@@ -224,7 +227,8 @@ impl Reader<'_> {
             websocket: self.websockets(&table.websocket)?,
             mcp: (table.mcp.as_ref().map(|mcp| self.mcp(mcp, &service))).transpose()?,
             tunnel: table.tunnel,
-            budget: budget("writes", &scope, &format!("{place}.max_writes"), max),
+            budget: budget("writes", &scope, &format!("{place}.max_writes"), max)
+                .gated(table.approve),
             redirects: table
                 .redirects
                 .iter()
@@ -303,5 +307,6 @@ fn budget(unit: &'static str, scope: &str, place: &str, limit: u32) -> Budget {
         limit,
         place: place.into(),
         unit,
+        approve: false,
     }
 }

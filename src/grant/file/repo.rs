@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{
     budget,
     fill::{Filler, Text},
+    merge::{MergeTable, checks_are_not_the_tasks_own},
 };
 use crate::{
     effect::{Item, RepoName, Service, ServiceKind},
@@ -46,6 +47,8 @@ pub struct RepoTable {
     push: Option<PushTable>,
     /// Allows opening a pull request from the push branch, and editing the task's own.
     pull_request: Option<Spanned<PullRequestTable>>,
+    /// Allows merging the push branch, once its revision is approved and checked.
+    merge: Option<Spanned<MergeTable>>,
     /// Allows comments and replies, and editing the task's own.
     comment: Option<CommentTable>,
     /// Allows resolving and reopening review threads.
@@ -101,6 +104,9 @@ struct PushTable {
     authors: Option<Vec<Text>>,
     /// The addresses that commits may have as committer.
     committers: Option<Vec<Text>>,
+    /// Each write needs a person's approval first.
+    #[serde(default)]
+    approve: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -116,6 +122,12 @@ struct PullRequestTable {
     max: Option<u32>,
     /// The most edits of them. A grant's default is 10.
     max_edits: Option<u32>,
+    /// Checks that `attest` must have recorded as passed before one is opened.
+    checks: Vec<Text>,
+    /// Checks or statuses that must have passed on the forge before one is opened.
+    forge_checks: Vec<Text>,
+    /// Each write needs a person's approval first.
+    approve: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -129,6 +141,8 @@ struct CommentTable {
     max: Option<u32>,
     /// The most edits of them. A grant's default is 10.
     max_edits: Option<u32>,
+    /// Each write needs a person's approval first.
+    approve: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -138,6 +152,8 @@ struct ItemTable {
     on: Numbers,
     /// The most writes of this kind. A grant's default is 10.
     max: Option<u32>,
+    /// Each write needs a person's approval first.
+    approve: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -145,6 +161,9 @@ struct ItemTable {
 struct IssueTable {
     /// The most issues. A grant's default is 10.
     max: Option<u32>,
+    /// Each write needs a person's approval first.
+    #[serde(default)]
+    approve: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -157,6 +176,9 @@ struct LabelTable {
     on: Numbers,
     /// The most changes of labels. A grant's default is 10.
     max: Option<u32>,
+    /// Each write needs a person's approval first.
+    #[serde(default)]
+    approve: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -166,6 +188,9 @@ struct ReviewersTable {
     names: Vec<Text>,
     /// The most requests. A grant's default is 10.
     max: Option<u32>,
+    /// Each write needs a person's approval first.
+    #[serde(default)]
+    approve: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -175,6 +200,8 @@ struct RerunTable {
     branches: Vec<Text>,
     /// The most reruns. A grant's default is 10.
     max: Option<u32>,
+    /// Each write needs a person's approval first.
+    approve: bool,
 }
 
 /// Reads one `[[repo]]`.
@@ -187,9 +214,14 @@ pub struct RepoReader<'a, 'v> {
 
 impl RepoReader<'_, '_> {
     pub fn read(&self, table: &RepoTable) -> Result<RepoRule, Mistake> {
-        if let (Some(pull_request), None) = (&table.pull_request, &table.push) {
+        let proposing = table
+            .pull_request
+            .as_ref()
+            .map(Spanned::span)
+            .or(table.merge.as_ref().map(Spanned::span));
+        if let (Some(span), None) = (proposing, &table.push) {
             return Err(Mistake::at(
-                pull_request.span(),
+                span,
                 "a pull request comes from the push branch, so add [repo.push]",
             ));
         }
@@ -210,6 +242,11 @@ impl RepoReader<'_, '_> {
                 .as_ref()
                 .map(|table| self.pull_request(table.get_ref()))
                 .transpose()?,
+            merge: (table
+                .merge
+                .as_ref()
+                .map(|table| self.merge(table.get_ref())))
+            .transpose()?,
             comment: table
                 .comment
                 .as_ref()
@@ -217,10 +254,10 @@ impl RepoReader<'_, '_> {
                 .transpose()?,
             thread: of_pull_requests(&table.thread, "thread changes", "thread.max")?,
             review: of_pull_requests(&table.review, "reviews", "review.max")?,
-            issue: table
-                .issue
-                .as_ref()
-                .map(|issue| self.budget("issues", "issue.max", issue.max, FEW)),
+            issue: table.issue.as_ref().map(|issue| {
+                self.budget("issues", "issue.max", issue.max, FEW)
+                    .gated(issue.approve)
+            }),
             label: table
                 .label
                 .as_ref()
@@ -249,6 +286,7 @@ impl RepoReader<'_, '_> {
             );
             return Err(Mistake::at(table.service.span(), message));
         }
+        checks_are_not_the_tasks_own(&rule).map_err(|why| Mistake::at(table.name.span(), why))?;
         Ok(rule)
     }
 
@@ -258,13 +296,17 @@ impl RepoReader<'_, '_> {
             Err(_not_a_commit_id) => self.fill.optional(&table.base)?.map(Base::Branch),
         };
         Ok(PushRule {
-            budget: self.budget("pushes", "push.max", table.max, 200),
-            uploads: self.budget(
-                "LFS uploads",
-                "push.max_lfs_objects",
-                table.max_lfs_objects,
-                1000,
-            ),
+            budget: self
+                .budget("pushes", "push.max", table.max, 200)
+                .gated(table.approve),
+            uploads: self
+                .budget(
+                    "LFS uploads",
+                    "push.max_lfs_objects",
+                    table.max_lfs_objects,
+                    1000,
+                )
+                .gated(table.approve),
             deletes: table.delete.then(|| {
                 self.budget(
                     "branch deletions",
@@ -272,6 +314,7 @@ impl RepoReader<'_, '_> {
                     table.max_deletes,
                     FEW,
                 )
+                .gated(table.approve)
             }),
             branch: self.fill.parse(&table.branch)?,
             base,
@@ -299,26 +342,35 @@ impl RepoReader<'_, '_> {
 
     fn pull_request(&self, table: &PullRequestTable) -> Result<PullRequestRule, Mistake> {
         Ok(PullRequestRule {
-            budget: self.budget("pull requests", "pull_request.max", table.max, 1),
-            edits: self.budget(
-                "pull request edits",
-                "pull_request.max_edits",
-                table.max_edits,
-                FEW,
-            ),
+            budget: self
+                .budget("pull requests", "pull_request.max", table.max, 1)
+                .gated(table.approve),
+            edits: self
+                .budget(
+                    "pull request edits",
+                    "pull_request.max_edits",
+                    table.max_edits,
+                    FEW,
+                )
+                .gated(table.approve),
             into: self.fill.optional(&table.into)?,
             draft: table.draft,
             closes: self.items(&table.closes)?,
+            checks: self.checks(&table.checks, &table.forge_checks)?,
         })
     }
 
     fn comment(&self, table: &CommentTable) -> Result<CommentRule, Mistake> {
         Ok(CommentRule {
             items: ItemRule {
-                budget: self.budget("comments", "comment.max", table.max, 20),
+                budget: self
+                    .budget("comments", "comment.max", table.max, 20)
+                    .gated(table.approve),
                 on: self.items(&table.on)?,
             },
-            edits: self.budget("comment edits", "comment.max_edits", table.max_edits, FEW),
+            edits: self
+                .budget("comment edits", "comment.max_edits", table.max_edits, FEW)
+                .gated(table.approve),
             repeat: table.repeat,
         })
     }
@@ -326,7 +378,9 @@ impl RepoReader<'_, '_> {
     fn label(&self, table: &LabelTable) -> Result<LabelRule, Mistake> {
         Ok(LabelRule {
             items: ItemRule {
-                budget: self.budget("label changes", "label.max", table.max, FEW),
+                budget: self
+                    .budget("label changes", "label.max", table.max, FEW)
+                    .gated(table.approve),
                 on: self.items(&table.on)?,
             },
             names: self.fill.patterns(&table.names, str::to_owned)?,
@@ -336,7 +390,9 @@ impl RepoReader<'_, '_> {
     fn reviewers(&self, table: &ReviewersTable) -> Result<ReviewersRule, Mistake> {
         let names: Vec<String> = self.fill.patterns(&table.names, str::to_owned)?;
         Ok(ReviewersRule {
-            budget: self.budget("review requests", "reviewers.max", table.max, FEW),
+            budget: self
+                .budget("review requests", "reviewers.max", table.max, FEW)
+                .gated(table.approve),
             names: names
                 .iter()
                 .map(|name| name.trim_start_matches('@').to_owned())
@@ -346,7 +402,9 @@ impl RepoReader<'_, '_> {
 
     fn rerun(&self, table: &RerunTable) -> Result<RerunRule, Mistake> {
         Ok(RerunRule {
-            budget: self.budget("reruns", "rerun.max", table.max, FEW),
+            budget: self
+                .budget("reruns", "rerun.max", table.max, FEW)
+                .gated(table.approve),
             branches: self.fill.patterns(&table.branches, str::to_owned)?,
         })
     }
@@ -363,7 +421,7 @@ impl RepoReader<'_, '_> {
             .into_iter()
             .map(|item| self.service.pull_request(item.number()));
         Ok(ItemRule {
-            budget: self.budget(unit, key, table.max, FEW),
+            budget: self.budget(unit, key, table.max, FEW).gated(table.approve),
             on: on.collect(),
         })
     }
@@ -382,7 +440,13 @@ impl RepoReader<'_, '_> {
         values.iter().map(item).collect()
     }
 
-    fn budget(&self, unit: &'static str, key: &str, limit: Option<u32>, default: u32) -> Budget {
+    pub(super) fn budget(
+        &self,
+        unit: &'static str,
+        key: &str,
+        limit: Option<u32>,
+        default: u32,
+    ) -> Budget {
         budget(
             unit,
             &self.name.key(&self.service.name),

@@ -13,8 +13,8 @@ use crate::{
     },
     grant::{Facts, Grant, GrantSource, Permit, decide},
     ledger::{
-        Admission, EffectId, GrantId, GrantRecord, Intent, Issue, Issued, Ledger, Lineage, Outcome,
-        Reservation, Result, State, Store, TaskRecord,
+        Admission, Asking, EffectId, GrantId, GrantRecord, Intent, Issue, Issued, Ledger, Lineage,
+        Outcome, Reservation, Result, State, Store, TaskRecord,
         store::{Changes, Snapshot},
     },
 };
@@ -158,6 +158,11 @@ impl Attempt {
             changed: None,
             supersedes: None,
             undoes: None,
+            asking: Some(Arc::new(Asking {
+                exactly: effect.fingerprint(),
+                words: Vec::new(),
+                reviews_last: Duration::from_secs(3600),
+            })),
         }
     }
 }

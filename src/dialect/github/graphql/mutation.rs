@@ -89,6 +89,9 @@ async fn call(
     mutation.subject = sent[spelling.subject.0].as_str().map(str::to_owned);
     let effect = match plan {
         Plan::Send(effect) => effect,
+        Plan::FastForward(repo, pinned) => {
+            return pinned.push(forge, repo, mutation.answer_from_nothing());
+        }
         Plan::Delete(repo, branch) => {
             let deleted = mutation.answer_from_nothing();
             return git::deletion(forge, repo, branch, deleted).await;

@@ -1,6 +1,9 @@
 //! The mutations that spell an effect. Every other is refused.
 
-use crate::effect::{Refusal, quoted};
+use crate::{
+    dialect::merge::not_now,
+    effect::{Refusal, quoted},
+};
 
 pub struct Spelling {
     pub name: &'static str,
@@ -70,8 +73,6 @@ spellings! {
     convertPullRequestToDraft: Verb::SetDraft(true), PULL_REQUEST;
     markPullRequestReadyForReview: Verb::SetDraft(false), PULL_REQUEST;
     mergePullRequest: Verb::Merge, PULL_REQUEST;
-    enablePullRequestAutoMerge: Verb::Merge, PULL_REQUEST;
-    enqueuePullRequest: Verb::Merge, PULL_REQUEST;
     addComment: Verb::Comment, ("subjectId", &["Issue", "PullRequest"]),
         commentEdge "{node{id url number: fullDatabaseId}}";
     updateIssueComment: Verb::EditComment, ("id", &["IssueComment"]);
@@ -96,6 +97,9 @@ spellings! {
 impl Spelling {
     pub fn of(name: &str) -> Result<&'static Self, Refusal> {
         ALL.iter().find(|known| known.name == name).ok_or_else(|| {
+            if matches!(name, "enablePullRequestAutoMerge" | "enqueuePullRequest") {
+                return not_now();
+            }
             let next = match name {
                 "createRef"
                 | "updateRef"

@@ -1,6 +1,7 @@
 //! From a mutation's input to its effect. What is sent holds only the fields that were taken.
 
 mod commit;
+mod merge;
 mod names;
 
 use serde_json::{Value, json};
@@ -15,6 +16,7 @@ use crate::{
         Lookup,
         fields::Fields,
         github::{issues::only_one_comment, reviews},
+        merge::Pinned,
         rest,
     },
     effect::{
@@ -29,6 +31,7 @@ pub enum Plan {
     Send(Effect),
     /// Goes as a push, which can say where the branch must stand.
     Delete(RepoName, Branch),
+    FastForward(RepoName, Box<Pinned>),
 }
 
 pub struct Input<'a> {
@@ -57,6 +60,11 @@ impl<'a> Input<'a> {
         let subject = self.locate(id, types).await?;
         let repo = subject.repo.clone();
         Ok(match spelling.verb {
+            Verb::Merge => {
+                let number = nodes::number(&subject.facts["number"]);
+                self.merge(repo, number.ok_or_else(|| nodes::elsewhere(&subject.id))?)
+                    .await?
+            }
             Verb::DeleteRef => Plan::Delete(repo, self.branch_of(&subject).await?),
             verb => {
                 let act = self.act(verb, &subject).await?;
@@ -97,11 +105,6 @@ impl<'a> Input<'a> {
                 draft: Some(draft),
                 ..PullRequestEdit::default()
             })?,
-            Verb::Merge => {
-                self.revision("expectedHeadOid")?;
-                self.choice("mergeMethod", &["MERGE", "SQUASH", "REBASE"])?;
-                Act::Merge { number: number()? }
-            }
             Verb::Comment => Act::Comment {
                 on: on()?,
                 body: self.required("body")?,
@@ -140,7 +143,9 @@ impl<'a> Input<'a> {
                 run: format!("check suite {}", fact("/databaseId")?),
                 branch: self.suite_branch(subject).await?,
             },
-            Verb::DeleteRef | Verb::Commit => return Err(Refusal::ambiguous("This is a push.")),
+            Verb::DeleteRef | Verb::Commit | Verb::Merge => {
+                return Err(Refusal::ambiguous("This moves a branch."));
+            }
         })
     }
 

@@ -1,4 +1,5 @@
-//! An API's request to delete a branch, sent as a push: only a push can name where it must stand.
+//! An API's request to delete or move a branch, sent as a push: only a push can name where the
+//! branch must stand.
 
 use http::{HeaderMap, Method, StatusCode};
 use serde_json::json;
@@ -34,7 +35,12 @@ pub async fn deletion(
         new: None,
     }];
     let outbound = own_push(forge.service(), &repo, &updates)?;
-    Ok(Call::new(Effect::Push { repo, updates }, outbound).voiced(Deletion(deleted)))
+    let voice = OwnPush {
+        made: Made::default(),
+        applied: deleted,
+        rejected: "The forge did not delete the branch; it may be protected.",
+    };
+    Ok(Call::new(Effect::Push { repo, updates }, outbound).voiced(voice))
 }
 
 /// A push of the broker's own making, to commits that the forge has already.
@@ -64,33 +70,38 @@ pub fn own_push(
     outbound.carrying(RECEIVE_PACK, Content::Built(body.into()))
 }
 
-struct Deletion(Answer);
+/// Answers for such a push as the client's route would have.
+pub struct OwnPush {
+    pub made: Made,
+    pub applied: Answer,
+    pub rejected: &'static str,
+}
 
-impl Voice for Deletion {
+impl Voice for OwnPush {
     fn form(&self) -> Option<Digest> {
-        Some(Digest::of([&self.0.body]))
+        Some(Digest::of([&self.applied.body]))
     }
 
     fn proof(&self, answer: &Answer) -> Proof {
-        proof(answer)
+        match proof(answer) {
+            Proof::Applied(_) => Proof::Applied(self.made.clone()),
+            other => other,
+        }
     }
 
     fn present(&self, answer: Answer, applied: bool) -> Answer {
         if applied {
-            return self.0.clone();
+            return self.applied.clone();
         }
         let status = if answer.status.is_success() {
             StatusCode::UNPROCESSABLE_ENTITY
         } else {
             answer.status
         };
-        Answer::json(
-            status,
-            &json!({"message": "The forge did not delete the branch; it may be protected."}),
-        )
+        Answer::json(status, &json!({"message": self.rejected}))
     }
 
     fn recall<'a>(&'a self, _: &'a dyn Lookup, _: &'a Made) -> Asked<'a, Option<Answer>> {
-        Box::pin(async { Ok(Some(self.0.clone())) })
+        Box::pin(async { Ok(Some(self.applied.clone())) })
     }
 }
