@@ -56,7 +56,10 @@ pub async fn check(admin: Arc<Admin>, CheckGrant(file): CheckGrant) -> anyhow::R
     Ok(admin
         .broker
         .check(&file.source)
-        .map_err(|mistake| shown(&mistake, &file))?
+        .map_err(|error| match error {
+            GrantError::Mistake(mistake) => shown(&mistake, &file),
+            error => error.into(),
+        })?
         .task)
 }
 

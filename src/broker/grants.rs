@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Broker, access::Access, session::Share};
+use super::{Broker, access::Access, ceiling::Terms, session::Share};
 use crate::{
     credential::Holder,
     dialect::git::read_refs,
     effect::{Refusal, Revision, TaskName, clipped},
     evidence::{Entry, Verdict},
-    grant::{Base, Grant, GrantSource, Mistake, RepoRule},
+    grant::{Base, Excepted, Grant, GrantSource, Mistake, RepoRule},
     ledger::{GrantId, GrantRecord, Issue, Issued, LedgerError, Run},
 };
 
@@ -30,6 +30,8 @@ pub enum GrantError {
     Mistake(#[from] Mistake),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error("no grant is issued while the ceiling can't be read: {0}")]
+    Ceiling(String),
     #[error("the ledger failed: {0}")]
     Ledger(#[from] LedgerError),
     #[error("the token could not be signed: {0}")]
@@ -37,8 +39,11 @@ pub enum GrantError {
 }
 
 impl Broker {
-    pub fn check(&self, source: &GrantSource) -> Result<Grant, Mistake> {
-        source.read(self.endpoints.services())
+    /// All that can be told without asking a forge, and so before any credential is used.
+    pub fn check(&self, source: &GrantSource) -> Result<Grant, GrantError> {
+        let grant = source.read(self.endpoints.services())?;
+        self.under_ceiling(&grant, &source.text, false)?;
+        Ok(grant)
     }
 
     /// Reads where each push branch stands, then spends one of the task's attempts.
@@ -73,10 +78,11 @@ impl Broker {
             .iter_mut()
             .map(|repo| self.survey(repo, holder, &share));
         let tips = futures_util::future::try_join_all(surveys).await?;
+        let Terms { excepted, policy } = self.under_ceiling(&grant, &source.text, true)?;
         let lineage = self.lineage(&grant, &task).await?;
         let now = Timestamp::now();
         let (id, grant) = (GrantId::new(now), Arc::new(grant));
-        let expires_at = now.checked_add(grant.ttl).unwrap_or(now);
+        let expires_at = Excepted::cut_short(&excepted, now.checked_add(grant.ttl).unwrap_or(now));
         let token = self.tokens.mint(&id, expires_at)?;
         let default_branches = grant
             .repos
@@ -90,7 +96,7 @@ impl Broker {
                 issued_at: now,
                 default_branches: default_branches.collect(),
                 run: run.map_texts(|text| clipped(&self.secrets.masked(text)).into()),
-                policy: Some(self.policy.clone()),
+                policy: Some(policy),
             },
             expires_at,
             lineage,
@@ -98,6 +104,7 @@ impl Broker {
         };
 
         let issued = self.ledger.issue(issue).await??;
+        self.note_exceptions(&id, &grant, &excepted).await?;
         holder.last_until(expires_at);
         self.open_session(id.clone(), grant.clone(), holder.clone(), expires_at, false);
         self.forget_latest_grant(&grant.task).await;
@@ -109,7 +116,8 @@ impl Broker {
                 ..Entry::default()
             },
         );
-        let warnings = warnings(&grant, &tips, &issued);
+        let mut warnings = warnings(&grant, &tips, &issued);
+        warnings.extend(excepted.iter().map(Excepted::warning));
         Ok(NewGrant {
             id,
             grant,

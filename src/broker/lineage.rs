@@ -58,8 +58,10 @@ impl Broker {
                 .get(&repo.key())
                 .is_some_and(|made| made.own.items(&repo.service).any(|own| own == item))
         };
-        let covering = within(grant, &wider, &is_own).map_err(|Excess(key)| {
-            Mistake::anywhere(format!("{key} goes beyond the grant of the parent {shown}"))
+        let covering = within(grant, &wider, &is_own).map_err(|Excess { key, why, .. }| {
+            Mistake::anywhere(format!(
+                "{key} goes beyond the grant of the parent {shown}: {why}"
+            ))
         })?;
         Ok(Lineage {
             parent: parent.clone(),

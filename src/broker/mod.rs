@@ -5,6 +5,7 @@ mod approvals;
 mod asking;
 mod attendance;
 mod binding;
+mod ceiling;
 mod classify;
 mod endpoint;
 mod flights;
@@ -40,6 +41,7 @@ use tokio_util::task::TaskTracker;
 
 pub use approvals::ApprovalError;
 pub use binding::Binding;
+pub use ceiling::ReadCeiling;
 pub use endpoint::{Declared, Endpoints};
 pub use grants::{GrantError, NewGrant};
 pub use identify::{Caller, Tunnel};
@@ -55,6 +57,7 @@ use crate::{
 pub struct Broker {
     limits: Limits,
     policy: Policy,
+    ceiling: Option<ReadCeiling>,
     /// Refuse a CONNECT to port 443 outright, instead of inside the tunnel.
     refuse_on_connect: bool,
     scratch: PathBuf,
@@ -76,6 +79,7 @@ pub struct Broker {
 pub struct Parts {
     pub limits: Limits,
     pub policy: Policy,
+    pub ceiling: Option<ReadCeiling>,
     pub refuse_on_connect: bool,
     /// A private folder for files that have no name.
     pub scratch: PathBuf,
@@ -99,6 +103,7 @@ impl Broker {
             approvals_changed: Notify::new(),
             limits: parts.limits,
             policy: parts.policy,
+            ceiling: parts.ceiling,
             refuse_on_connect: parts.refuse_on_connect,
             scratch: parts.scratch,
             endpoints: parts.endpoints,

@@ -111,13 +111,13 @@ impl Broker {
         if let Some(session) = self.sessions.get(&id) {
             return Ok(Some(session));
         }
-        let Some((grant, standing)) = self.stored_grant(id.clone()).await? else {
+        let Some((grant, mut standing)) = self.stored_grant(id.clone()).await? else {
             return Ok(None);
         };
         let now = Timestamp::now();
         if Standing::check(standing.expires_at, standing.revoked, now).is_ok() {
-            self.ledger
-                .note_policy(standing.task, self.policy.clone(), now);
+            let holding = self.still_under_ceiling(&id, &grant, standing.expires_at);
+            standing.expires_at = holding.await?;
         }
         let holder = Holder::of(&grant, standing.expires_at);
         Ok(Some(self.open_session(

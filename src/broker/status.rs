@@ -170,6 +170,7 @@ impl Broker {
             refusals: self.ledger.refusals(name.clone()).await?,
             parent: task.parent,
             raises: task.raises,
+            exceptions: task.exceptions,
             expired_effects: task.expired_effects,
         }))
     }

@@ -8,7 +8,7 @@ use clap::Args;
 use super::grant::FileArgs;
 use crate::{
     admin::{Client, api::CheckGrant},
-    config::Settings,
+    config::{Settings, SettingsFile, schema_of},
     effect::quoted,
 };
 
@@ -51,5 +51,10 @@ impl Command {
 fn is_settings(text: &str) -> bool {
     let (table, _errors) = toml::de::DeTable::parse_recoverable(text);
     let has = |name: &str| table.get_ref().keys().any(|key| key.get_ref() == name);
-    !has("task") && Settings::KEYS.into_iter().any(has)
+    let schema = schema_of::<SettingsFile>();
+    let mut keys = schema.as_value()["properties"]
+        .as_object()
+        .into_iter()
+        .flatten();
+    !has("task") && keys.any(|(key, _)| has(key))
 }

@@ -98,6 +98,7 @@ async fn assemble(settings: &Settings) -> anyhow::Result<Arc<Proxy>> {
     let (state, mut limits) = (&settings.state, settings.limits);
     // However few files there are, one task can't have them all.
     limits.connections_per_task = limits.connections_per_task.min(most_connections() / 2);
+    let ceiling = settings.follow_ceiling()?;
     let store = Arc::new(state.open_ledger()?);
     let authority = state.authority()?;
     let system = Trust::system(authority.certificate());
@@ -125,6 +126,7 @@ async fn assemble(settings: &Settings) -> anyhow::Result<Arc<Proxy>> {
         .map_err(|error| anyhow!(error))?;
     let broker = Broker::new(Parts {
         limits,
+        ceiling,
         policy: settings.policy(),
         refuse_on_connect: settings.refuse_on_connect,
         scratch: state.path().to_owned(),

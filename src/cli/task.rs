@@ -114,6 +114,8 @@ fn describe(view: &TaskView, out: &mut impl Write) -> io::Result<()> {
         .map(|note| format!("{:.0}  {}: {}", note.time, note.code, note.message));
     section("Budgets", budgets, out)?;
     section("Raised", raises, out)?;
+    let exceptions = view.exceptions.iter().map(ToString::to_string);
+    section("Exceptions to the ceiling", exceptions, out)?;
     section(
         "Effects",
         expired

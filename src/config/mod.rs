@@ -1,5 +1,6 @@
 //! The operator's settings, and the state folder that they name.
 
+mod ceiling;
 mod credential;
 mod digest;
 mod listeners;
@@ -18,6 +19,7 @@ use anyhow::{Context, anyhow};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use ceiling::parse_ceiling;
 pub use listeners::{ListenerSettings, Opened};
 pub use open::Commons;
 pub use schema::schema_of;
@@ -36,6 +38,7 @@ pub struct Settings {
     pub advertise: Option<Origin>,
     pub listeners: Vec<ListenerSettings>,
     pub refuse_on_connect: bool,
+    ceiling: Option<PathBuf>,
     pub limits: Limits,
     pub services: Vec<ServiceSettings>,
     digest: Digest,
@@ -56,6 +59,8 @@ pub struct SettingsFile {
     listeners: Vec<listeners::ListenerTable>,
     /// Refuse a CONNECT to port 443 outright. Clients then print no reason.
     refuse_on_connect: bool,
+    /// A file with the most that any grant may give.
+    ceiling: Option<PathBuf>,
     /// Bounds on work. Sizes are in bytes, and times are like "30s".
     limits: Limits,
     /// The upstreams that grants name. "github" and "gitlab" are built in.
@@ -63,16 +68,6 @@ pub struct SettingsFile {
 }
 
 impl Settings {
-    pub const KEYS: [&str; 7] = [
-        "state_dir",
-        "listen",
-        "advertise",
-        "listeners",
-        "refuse_on_connect",
-        "limits",
-        "services",
-    ];
-
     /// With no file, every setting has its default.
     pub fn load(file: Option<&Path>) -> anyhow::Result<Self> {
         let Some(file) = file else {
@@ -133,6 +128,7 @@ impl Settings {
             listeners: (file.listeners.into_iter().map(|table| table.read(folder)))
                 .collect::<Result<_, _>>()?,
             refuse_on_connect: file.refuse_on_connect,
+            ceiling: file.ceiling.map(|path| resolve(folder, &path)),
             limits: file.limits,
             digest: digest::deciding_settings(text)?,
             services: (file

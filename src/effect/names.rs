@@ -83,6 +83,11 @@ impl TaskName {
 }
 
 impl RepoName {
+    /// For a ceiling alone: a name in which `*` is a wildcard.
+    pub fn pattern(text: &str) -> Result<Self, BadName> {
+        with_wildcards(text, Self::as_str).map(Self)
+    }
+
     /// The user, organisation or top group that it belongs to.
     pub fn owner(&self) -> &str {
         self.0.split('/').next().unwrap_or_default()
@@ -94,6 +99,11 @@ impl RepoName {
 }
 
 impl Branch {
+    /// For a ceiling alone: a name in which `*` is a wildcard.
+    pub fn pattern(text: &str) -> Result<Self, BadName> {
+        with_wildcards(text, Self::as_str).map(Self)
+    }
+
     pub fn full_ref(&self) -> String {
         format!("refs/heads/{self}")
     }
@@ -102,6 +112,18 @@ impl Branch {
     pub fn is(&self, name: &str) -> bool {
         name.strip_prefix("refs/heads/") == Some(self.as_str())
     }
+}
+
+/// Checks the text as a name with a letter for each `*`. A name is the end of its text.
+fn with_wildcards<N: std::str::FromStr<Err = BadName>>(
+    text: &str,
+    as_str: fn(&N) -> &str,
+) -> Result<Arc<str>, BadName> {
+    let name = text.replace('*', "x").parse().map_err(|bad| BadName {
+        text: text.to_owned(),
+        ..bad
+    })?;
+    Ok(text[text.len() - as_str(&name).len()..].into())
 }
 
 fn task_name(text: &str) -> Option<Arc<str>> {

@@ -58,6 +58,8 @@ pub enum Verdict {
     Revoked,
     Resolved,
     Raised,
+    /// A grant needed an exception to the ceiling.
+    Excepted,
     Approved,
     Withdrawn,
     Rejected,

@@ -10,7 +10,7 @@ use crate::{
     dialect::Made,
     effect::{Effect, Revision, Rfc3339, TaskName},
     grant::GrantSource,
-    ledger::{EffectId, EffectRecord, GrantId, Raise, RefusalNote, State},
+    ledger::{EffectId, EffectRecord, ExceptionUse, GrantId, Raise, RefusalNote, State},
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -23,6 +23,8 @@ pub struct TaskView {
     pub grant: GrantView,
     pub budgets: BTreeMap<Arc<str>, BudgetView>,
     pub raises: Vec<Raise>,
+    /// Each time that one of its grants needed an exception to the ceiling.
+    pub exceptions: Vec<ExceptionUse>,
     /// Where each branch must be for the next push, by repository and ref.
     pub expected: BTreeMap<String, Option<Revision>>,
     /// The effects that are in flight or unknown.

@@ -107,14 +107,4 @@ impl MergeRule {
         let mut approvers = self.approvers.iter();
         approvers.any(|name| name.eq_ignore_ascii_case(login))
     }
-
-    /// Whether every merge that passes it would pass `outer`.
-    pub fn is_as_strict_as(&self, outer: &Self) -> bool {
-        self.approvals >= outer.approvals
-            && self.approvers.iter().all(|name| outer.counts(name))
-            && self.checks.include(&outer.checks)
-            && outer
-                .method
-                .is_none_or(|method| self.method == Some(method))
-    }
 }

@@ -1,6 +1,7 @@
 //! One task's authority: the grant format, and the decision that applies it. No I/O.
 
 mod acts;
+mod ceiling;
 mod closing;
 mod contents;
 mod decide;
@@ -12,6 +13,7 @@ mod mistake;
 mod needs;
 mod path_pattern;
 mod permit;
+mod places;
 mod protected;
 mod push;
 mod route;
@@ -21,16 +23,18 @@ mod streams;
 mod undo;
 mod within;
 
+pub use ceiling::{Ceiling, Excepted, Occasion};
 pub use contents::ContentRules;
 pub use decide::decide;
 pub use facts::{BranchState, Facts, Own};
-pub use file::{GrantFile, GrantSource};
+pub use file::{ExceptionTable, GrantFile, GrantSource};
 pub use mcp::McpRule;
 pub use merge::MergeRule;
 pub use mistake::Mistake;
 pub use needs::{CheckResult, CheckState, Checks, Needs, Review, Vouchers};
 pub use path_pattern::{AddressPattern, BadPattern, PathPattern};
 pub use permit::{Budget, Permit, ReadPermit, Retry, Scope, WritePermit};
+pub use places::Places;
 pub use route::Route;
 pub use rules::{Base, Grant, HttpRule, PushRule, RepoRule};
 pub use spanned::Spanned;

@@ -131,12 +131,6 @@ fn extras_need_approval(extras: &Extras, repo: &RepoRule) -> bool {
 }
 
 impl Checks {
-    /// Whether they ask for all that `other` does.
-    pub fn include(&self, other: &Self) -> bool {
-        let has = |own: &[String], names: &[String]| names.iter().all(|name| own.contains(name));
-        has(&self.attested, &other.attested) && has(&self.on_forge, &other.on_forge)
-    }
-
     fn states(&self, seen: &Vouchers) -> Vec<CheckState> {
         let state = |name: &String, on_forge| {
             // Two jobs can share a name, and each must pass.

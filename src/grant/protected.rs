@@ -1,5 +1,7 @@
 //! The files that decide what runs and who reviews. A wildcard alone never grants them.
 
+use super::PathPattern;
+
 /// Protected from the repository's root, with all that is below them.
 const AT_ROOT: &[&str] = &[
     ".appveyor.yml",
@@ -63,15 +65,27 @@ pub fn protected_name(path: &[u8]) -> Option<&'static str> {
     at_root.or_else(|| ANYWHERE.iter().copied().find(is_last))
 }
 
-/// Every segment that can open a protected path.
-pub fn names() -> impl Iterator<Item = &'static str> {
-    let last = |path: &&'static str| path.rsplit('/').next();
-    AT_ROOT.iter().chain(ANYWHERE).filter_map(last)
+/// Every segment by which the pattern may open a protected path.
+pub fn opened_by(pattern: &PathPattern) -> impl Iterator<Item = &'static str> {
+    let text = pattern.as_str();
+    let first = text.split('/').next().unwrap_or_default();
+    let at_root = AT_ROOT.iter().flat_map(move |protected| {
+        let (folder, last) = protected.split_once('/').unwrap_or((protected, protected));
+        let may_start_so = first.contains(['*', '\\']) || fold(first) == folder;
+        // A link in place of the folder is protected too.
+        let may_end_there = text.replace("**/", "").eq_ignore_ascii_case(folder);
+        let names = may_start_so.then_some(last).into_iter();
+        names.chain(may_end_there.then_some(folder))
+    });
+    let names = at_root.chain(ANYWHERE.iter().copied());
+    names.filter(|name| pattern.names(name))
 }
 
-/// Those of them that say what CI runs.
+/// The segments that open the files that say what CI runs.
 pub fn ci_names() -> impl Iterator<Item = &'static str> {
-    names().filter(|name| !["codeowners", ".gitmodules", ".lfsconfig"].contains(name))
+    let last = |path: &&'static str| path.rsplit('/').next();
+    let names = AT_ROOT.iter().chain(ANYWHERE).filter_map(last);
+    names.filter(|name| !["codeowners", ".gitmodules", ".lfsconfig"].contains(name))
 }
 
 /// The name as the file systems of macOS and Windows compare it.

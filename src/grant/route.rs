@@ -82,6 +82,10 @@ impl Route {
         (shares(self, other) || shares(other, self)) && !diverges
     }
 
+    pub fn may_post(&self) -> bool {
+        self.matches_method("POST")
+    }
+
     fn matches_method(&self, method: &str) -> bool {
         self.method
             .as_deref()

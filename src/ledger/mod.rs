@@ -6,6 +6,7 @@
 mod admit;
 mod approvals;
 mod budgets;
+mod exceptions;
 mod grants;
 mod journal;
 mod minted;
@@ -28,6 +29,7 @@ pub use admit::{Admission, Intent, Reservation, Undoing};
 pub use approvals::{
     Approval, Asking, Backing, Check, CheckRun, Progress, Readiness, Said, Subject, Via, Waiting,
 };
+pub use exceptions::ExceptionUse;
 pub use grants::{Issue, Issued, Lineage};
 pub use journal::{Counts, Event, Noted, Step, Tally};
 pub use minted::{MintRecord, Sealed};

@@ -138,6 +138,8 @@ pub struct TaskRecord {
     pub within_parent: bool,
     pub budgets: BTreeMap<Arc<str>, Account>,
     pub raises: Vec<Raise>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exceptions: Vec<super::ExceptionUse>,
     /// By repository key.
     pub repos: BTreeMap<String, RepoRecord>,
     /// Forge effects whose outcome is unknown, which a look-up may yet settle.

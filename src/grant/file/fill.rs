@@ -8,8 +8,8 @@ use std::{
 };
 
 use crate::{
-    effect::quoted,
-    grant::{Mistake, Spanned},
+    effect::{BadName, Branch, quoted},
+    grant::{Mistake, PathPattern, Spanned, mistake::likeliest},
 };
 
 pub type Text = Spanned<String>;
@@ -17,6 +17,8 @@ pub type Text = Spanned<String>;
 pub struct Filler<'a> {
     values: &'a BTreeMap<String, String>,
     used: RefCell<BTreeSet<&'a str>>,
+    /// A ceiling has patterns where a grant has names.
+    pub is_for_ceiling: bool,
 }
 
 impl<'a> Filler<'a> {
@@ -24,7 +26,39 @@ impl<'a> Filler<'a> {
         Self {
             values,
             used: RefCell::default(),
+            is_for_ceiling: false,
         }
+    }
+
+    pub fn for_ceiling(values: &'a BTreeMap<String, String>) -> Self {
+        Self {
+            is_for_ceiling: true,
+            ..Self::new(values)
+        }
+    }
+
+    pub fn branch(&self, text: &Text) -> Result<Branch, Mistake> {
+        let written: String = self.parse(text)?;
+        self.name(&written, text, Branch::pattern)
+    }
+
+    /// `written` is what `text` came to.
+    pub fn name<N>(
+        &self,
+        written: &str,
+        text: &Text,
+        pattern: fn(&str) -> Result<N, BadName>,
+    ) -> Result<N, Mistake> {
+        let name = pattern(written).map_err(|bad| Mistake::at(text.span(), bad))?;
+        if written.contains('*') {
+            if !self.is_for_ceiling {
+                let message = format!("{} is a pattern, not a name", quoted(written));
+                let help = "only a ceiling has patterns; a grant can take a ${name} from --set";
+                return Err(Mistake::at(text.span(), message).help(help));
+            }
+            (written.parse::<PathPattern>()).map_err(|bad| Mistake::at(text.span(), bad))?;
+        }
+        Ok(name)
     }
 
     pub fn parse<T: FromStr<Err: Display>>(&self, text: &Text) -> Result<T, Mistake> {
@@ -80,8 +114,21 @@ impl<'a> Filler<'a> {
                 .split_once('}')
                 .ok_or_else(|| mistake("`${` has no closing `}`".into()))?;
             let shown = name.escape_debug();
-            let (name, value) = (self.values.get_key_value(name))
-                .ok_or_else(|| mistake(format!("${{{shown}}} needs --set {shown}=VALUE")))?;
+            if self.is_for_ceiling {
+                let message = format!("a ceiling has no ${{{shown}}}; write a pattern with `*`");
+                return Err(mistake(message));
+            }
+            let (name, value) = (self.values.get_key_value(name)).ok_or_else(|| {
+                let unused = self
+                    .values
+                    .keys()
+                    .filter(|name| !self.used.borrow().contains(name.as_str()));
+                let missing = mistake(format!("${{{shown}}} needs --set {shown}=VALUE"));
+                match likeliest(name, unused) {
+                    Some(given) => missing.help(format!("--set gives {}", quoted(&given))),
+                    None => missing,
+                }
+            })?;
             // `docs/${name}/**` with nothing filled in would grant far more than was meant.
             if value.is_empty() {
                 return Err(mistake(format!("--set {shown}= gives an empty value")));

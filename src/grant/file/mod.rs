@@ -1,5 +1,6 @@
 //! The grant file: its keys, their defaults, and the checks that turn it into a [`Grant`].
 
+mod ceiling;
 mod fill;
 mod merge;
 mod protocols;
@@ -15,7 +16,8 @@ use super::{
     route::Route,
     rules::{Grant, HttpRule, RepoRule, listed},
 };
-use crate::effect::{Origin, RepoName, Service, ServiceKind, parse_duration, quoted};
+use crate::effect::{Origin, Remote, RepoName, Service, ServiceKind, parse_duration, quoted};
+pub use ceiling::ExceptionTable;
 use fill::{Filler, Text};
 use repo::{RepoReader, RepoTable};
 
@@ -82,8 +84,15 @@ impl GrantSource {
     /// `declared` are the services of the operator's settings.
     pub fn read(&self, declared: &[Arc<Service>]) -> Result<Grant, Mistake> {
         let file: GrantFile = toml::from_str(&self.text)?;
+        file.read(Filler::new(&self.values), declared)
+    }
+}
+
+impl GrantFile {
+    fn read<'a>(self, fill: Filler<'a>, declared: &'a [Arc<Service>]) -> Result<Grant, Mistake> {
+        let file = self;
         let mut reader = Reader {
-            fill: Filler::new(&self.values),
+            fill,
             declared,
             services: Vec::new(),
             repos: Vec::new(),
@@ -149,11 +158,8 @@ impl Reader<'_> {
     fn add_repo(&mut self, table: &RepoTable) -> Result<(), Mistake> {
         let service = self.forge(&table.service)?;
         let name = self.repo_name(&table.name, &service)?;
-        if self
-            .repos
-            .iter()
-            .any(|rule| rule.service == service && rule.name == name)
-        {
+        let is_same = |rule: &RepoRule| rule.service == service && rule.name == name;
+        if !self.fill.is_for_ceiling && self.repos.iter().any(is_same) {
             let message = format!("{name} is named twice; put its rules in one [[repo]]");
             return Err(Mistake::at(table.name.span(), message));
         }
@@ -173,13 +179,16 @@ impl Reader<'_> {
     fn repo_name(&self, text: &Text, service: &Service) -> Result<RepoName, Mistake> {
         let written: String = self.fill.parse(text)?;
         let url = format!("{}{}/", service.origin, service.prefix);
-        let name = match written.split_at_checked(url.len()) {
-            Some((start, name)) if start.eq_ignore_ascii_case(&url) => name,
-            _ => &written,
+        let remote = Remote::parse(&written);
+        let name = match &remote {
+            Some(remote) => remote.repo_on(service).ok_or_else(|| {
+                let message = format!("this URL is not on {}, which is at {url}", service.name);
+                Mistake::at(text.span(), message).hidden()
+            })?,
+            None => Remote::without_suffix(&written),
         };
-        let name = name.trim_end_matches('/');
-        let name = name.strip_suffix(".git").unwrap_or(name);
         let fits = match (service.kind, name.split('/').count()) {
+            _ if name == "**" => true,
             (ServiceKind::Gitea | ServiceKind::GitHub, parts) => parts == 2,
             (ServiceKind::GitLab, parts) => parts >= 2,
             _ => true,
@@ -188,9 +197,17 @@ impl Reader<'_> {
             let message = format!("write the repository as \"OWNER/NAME\" or {url}OWNER/NAME");
             return Err(Mistake::at(text.span(), message));
         }
-        service
-            .repo(name)
-            .map_err(|error| Mistake::at(text.span(), error))
+        match name.contains('*') {
+            true if service.kind == ServiceKind::Git => {
+                self.fill.name(name, text, RepoName::pattern)
+            }
+            true => self
+                .fill
+                .name(&name.to_ascii_lowercase(), text, RepoName::pattern),
+            false => service
+                .repo(name)
+                .map_err(|bad| Mistake::at(text.span(), bad)),
+        }
     }
 
     fn add_http(&mut self, spanned: &Spanned<HttpTable>) -> Result<(), Mistake> {
@@ -261,7 +278,7 @@ impl Reader<'_> {
     }
 
     fn host(&self, text: &Text) -> Result<Origin, Mistake> {
-        let written: String = self.fill.parse(text)?;
+        let written = self.fill.parse::<String>(text)?.to_ascii_lowercase();
         let authority = written.strip_prefix("https://").unwrap_or(&written);
         Origin::parse(true, authority.strip_suffix('/').unwrap_or(authority)).map_err(|_| {
             let message =
@@ -278,7 +295,8 @@ impl Reader<'_> {
                 "the settings have no service {}; they declare: {known}",
                 quoted(&name)
             );
-            return Err(Mistake::at(text.span(), message));
+            let names = self.declared.iter().map(|service| &service.name);
+            return Err(Mistake::at(text.span(), message).suggest(&name, names));
         };
         self.enrol(service.clone(), text)
     }
@@ -290,11 +308,11 @@ impl Reader<'_> {
         };
         match self.services.iter().find(same_url) {
             Some(other) if *other == service => return Ok(other.clone()),
-            Some(other) => {
+            Some(other) if !self.fill.is_for_ceiling => {
                 let message = format!("this grant already reaches that address as {}", other.name);
                 return Err(Mistake::at(text.span(), message));
             }
-            None => self.services.push(service.clone()),
+            _ => self.services.push(service.clone()),
         }
         Ok(service)
     }

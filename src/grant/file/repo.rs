@@ -11,7 +11,7 @@ use super::{
     merge::{MergeTable, checks_are_not_the_tasks_own},
 };
 use crate::{
-    effect::{Item, RepoName, Service, ServiceKind},
+    effect::{Branch, Item, RepoName, Service, ServiceKind},
     grant::{
         AddressPattern, Budget, ContentRules, Mistake, PathPattern, Spanned,
         rules::{
@@ -293,7 +293,7 @@ impl RepoReader<'_, '_> {
     fn push(&self, table: &PushTable) -> Result<PushRule, Mistake> {
         let base = match self.fill.optional(&table.base) {
             Ok(pinned) => pinned.map(Base::Pinned),
-            Err(_not_a_commit_id) => self.fill.optional(&table.base)?.map(Base::Branch),
+            Err(_not_a_commit_id) => self.optional_branch(&table.base)?.map(Base::Branch),
         };
         Ok(PushRule {
             budget: self
@@ -316,7 +316,7 @@ impl RepoReader<'_, '_> {
                 )
                 .gated(table.approve)
             }),
-            branch: self.fill.parse(&table.branch)?,
+            branch: self.fill.branch(&table.branch)?,
             base,
             expect: self.fill.optional(&table.expect)?,
             contents: self.contents(table)?,
@@ -353,7 +353,7 @@ impl RepoReader<'_, '_> {
                     FEW,
                 )
                 .gated(table.approve),
-            into: self.fill.optional(&table.into)?,
+            into: self.optional_branch(&table.into)?,
             draft: table.draft,
             closes: self.items(&table.closes)?,
             checks: self.checks(&table.checks, &table.forge_checks)?,
@@ -405,8 +405,16 @@ impl RepoReader<'_, '_> {
             budget: self
                 .budget("reruns", "rerun.max", table.max, FEW)
                 .gated(table.approve),
-            branches: self.fill.patterns(&table.branches, str::to_owned)?,
+            branches: table
+                .branches
+                .iter()
+                .map(|text| self.fill.branch(text))
+                .collect::<Result<_, _>>()?,
         })
+    }
+
+    fn optional_branch(&self, text: &Option<Text>) -> Result<Option<Branch>, Mistake> {
+        text.as_ref().map(|text| self.fill.branch(text)).transpose()
     }
 
     /// For a rule about pull requests alone, where a bare number can't mean an issue.

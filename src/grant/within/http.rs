@@ -1,0 +1,218 @@
+//! Containment of one `[[http]]` rule.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Covering, Excess, Judged, Pair};
+use crate::grant::{Budget, Grant, HttpRule, McpRule, Route, decide::Routes};
+
+/// What the inner rules so far draw from the outer ones.
+#[derive(Default)]
+pub struct Charges {
+    pub covering: Covering,
+    /// By the outer rule's place.
+    writes: BTreeMap<Arc<str>, u64>,
+}
+
+/// An inner rule, and the rules that can decide on the same requests.
+#[derive(Clone)]
+struct Peers<'a> {
+    top: &'a Pair<'a>,
+    rule: &'a HttpRule,
+    own: Vec<&'a HttpRule>,
+    wider: Vec<&'a HttpRule>,
+}
+
+/// One of a rule's lists, and its key.
+type List = (&'static str, Routes);
+
+const READ: List = ("read", |rule| &rule.read);
+const WRITE: List = ("write", |rule| &rule.write);
+const WRITE_TOOLS: List = ("mcp.write", McpRule::write_tools);
+
+pub fn judge(
+    top: &Pair,
+    rule: &HttpRule,
+    inner: &Grant,
+    outer: &Grant,
+    charges: &mut Charges,
+) -> Judged {
+    let HttpRule {
+        place,
+        service,
+        read: _,
+        write: _,
+        websocket: _,
+        mcp,
+        tunnel,
+        budget,
+        // `extras_fit` has these.
+        redirects: _,
+        keep: _,
+    } = rule;
+    let all = Peers {
+        top,
+        rule,
+        own: inner.http.iter().map(|rule| &**rule).collect(),
+        wider: outer.http.iter().map(|rule| &**rule).collect(),
+    };
+    let peers = all.only(|other| other.service == *service);
+    let key = if service.declared { "service" } else { "host" };
+    let pair = peers.first(key, || format!("no rule names {}", service.name))?;
+    pair.permission("tunnel", *tunnel, peers.fitting().any(|rule| rule.tunnel))?;
+    peers.cover(&pair, ("websocket", |rule| &rule.websocket))?;
+    peers.cover_reads(&pair, READ, WRITE)?;
+    peers.keep_off_mcp_endpoints()?;
+    let mut writing = vec![(peers.clone(), WRITE)];
+    if let Some(McpRule {
+        endpoint,
+        read: _,
+        write: _,
+        prompts: _,
+        resources: _,
+    }) = mcp
+    {
+        let peers = peers.only(|other| serves_at(other, endpoint));
+        let why = || format!("no rule has an MCP server at {}", endpoint.path());
+        let pair = peers.first("mcp.path", why)?;
+        peers.cover(&pair, ("mcp.prompts", McpRule::prompts))?;
+        peers.cover(&pair, ("mcp.resources", McpRule::resources))?;
+        peers.cover_reads(&pair, ("mcp.read", McpRule::read_tools), WRITE_TOOLS)?;
+        writing.push((peers, WRITE_TOOLS));
+    }
+    // The rule has one budget, so one outer rule must cover all its writes.
+    let covered = |wider: &&HttpRule| {
+        let charged = writing.iter().flat_map(|(peers, (_, routes))| {
+            (routes(rule).iter()).filter(|route| peers.charge(route, wider, *routes))
+        });
+        (charged.count(), wider.writes())
+    };
+    let Some(wider) = (peers.fitting().rev().max_by_key(covered)).filter(|_| rule.writes()) else {
+        return Ok(());
+    };
+    let pair = top.at(place, &wider.place);
+    for (peers, (key, routes)) in &writing {
+        pair.each(key, routes(rule), |route| {
+            peers.charge(route, wider, *routes)
+        })?;
+    }
+    charges.add(&pair, budget, wider)
+}
+
+impl<'a> Peers<'a> {
+    fn only(&self, keeps: impl Fn(&&HttpRule) -> bool) -> Self {
+        let mut kept = self.clone();
+        kept.own.retain(&keeps);
+        kept.wider.retain(&keeps);
+        kept
+    }
+
+    /// The outer rule to show beside a key that no rule covers. `key` is what found the peers.
+    fn first(&self, key: &str, why: impl FnOnce() -> String) -> Result<Pair<'a>, Excess> {
+        match self.fitting().next().or(self.wider.first().copied()) {
+            Some(wider) => self.extras_fit(wider),
+            None => Err(Excess {
+                key: format!("{}.{key}", self.rule.place),
+                bound: "http".into(),
+                why: why(),
+            }),
+        }
+    }
+
+    fn fitting(&self) -> impl DoubleEndedIterator<Item = &'a HttpRule> {
+        let wider = self.wider.iter().copied();
+        wider.filter(|wider| self.extras_fit(wider).is_ok())
+    }
+
+    fn extras_fit(&self, wider: &HttpRule) -> Result<Pair<'a>, Excess> {
+        let (own, pair) = (self.rule, self.top.at(&self.rule.place, &wider.place));
+        pair.each("redirects", &own.redirects, |to| {
+            wider.redirects.contains(to)
+        })?;
+        pair.each("keep", &own.keep, |name| wider.keep.contains(name))?;
+        Ok(pair)
+    }
+
+    fn cover(&self, pair: &Pair, (key, routes): List) -> Judged {
+        pair.each(key, routes(self.rule), |route| {
+            (self.fitting().flat_map(routes)).any(|wider| route.is_within(wider))
+        })
+    }
+
+    /// What the outer grant counts as a write, the inner one may not take as a read.
+    fn cover_reads(&self, pair: &Pair, (key, reads): List, (bound, writes): List) -> Judged {
+        self.cover(pair, (key, reads))?;
+        for (index, route) in reads(self.rule).iter().enumerate() {
+            let is_taken = |write: &&Route| {
+                let outranks = |read: &Route| read.narrowness() > write.narrowness();
+                let is_outranked = |read: &Route| route.is_within(read) && outranks(read);
+                let is_same = |own: &Route| own.to_string() == write.to_string();
+                route.may_overlap(write)
+                    && !self.fitting().flat_map(reads).any(is_outranked)
+                    && (outranks(route) || !self.own.iter().copied().flat_map(writes).any(is_same))
+            };
+            for wider in &self.wider {
+                if let Some(write) = writes(wider).iter().find(is_taken) {
+                    return Err(Excess {
+                        key: format!("{}.{key}[{index}]", self.rule.place),
+                        bound: format!("{}.{bound}", wider.place),
+                        why: format!("it takes in \"{write}\", which must count as a write"),
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A route would send there, unread, whatever the outer grant allows only tool by tool.
+    fn keep_off_mcp_endpoints(&self) -> Judged {
+        let servers = self.wider.iter();
+        for (wider, mcp) in servers.filter_map(|rule| Some((rule, rule.mcp.as_ref()?))) {
+            let is_read = self.own.iter().any(|own| serves_at(own, &mcp.endpoint));
+            let may_call = |route: &Route| route.may_post() && route.may_overlap(&mcp.endpoint);
+            for (key, routes) in [READ, WRITE] {
+                if !is_read && routes(self.rule).iter().any(may_call) {
+                    return Err(Excess {
+                        key: format!("{}.{key}", self.rule.place),
+                        bound: format!("{}.mcp.path", wider.place),
+                        why: "it reaches an MCP server, whose tools need `mcp`".into(),
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The outer grant charges a write to its narrowest route, and so must the inner one.
+    fn charge(&self, route: &Route, to: &HttpRule, writes: Routes) -> bool {
+        let (own, others): (Vec<&HttpRule>, _) =
+            self.wider.iter().partition(|rule| rule.place == to.place);
+        let covering = own.into_iter().flat_map(writes);
+        let covering = covering.filter(|wider| route.is_within(wider));
+        let mut rivals = others.into_iter().flat_map(writes);
+        covering.map(Route::narrowness).max().is_some_and(|most| {
+            rivals.all(|rival| rival.narrowness() < most || !route.may_overlap(rival))
+        })
+    }
+}
+
+fn serves_at(rule: &HttpRule, endpoint: &Route) -> bool {
+    let path = endpoint.path().trim_end_matches('/');
+    (rule.mcp.iter()).any(|mcp| mcp.endpoint.path().trim_end_matches('/') == path)
+}
+
+impl Charges {
+    /// Splitting a rule in two must not double what a ceiling allows.
+    fn add(&mut self, pair: &Pair, budget: &Budget, wider: &HttpRule) -> Judged {
+        pair.budget(budget, &wider.budget)?;
+        let earlier = self.writes.entry(wider.place.clone()).or_default();
+        let (all, most) = (*earlier + u64::from(budget.limit), wider.budget.limit);
+        let fits = !pair.is_ceiling() || pair.is_open("max_writes") || all <= most.into();
+        pair.need(fits, "max_writes", || {
+            format!("with the earlier rules for these routes it makes {all}, more than {most}")
+        })?;
+        *earlier = all;
+        self.covering
+            .insert(budget.name.clone(), wider.budget.name.clone());
+        Ok(())
+    }
+}
