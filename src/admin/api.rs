@@ -17,7 +17,7 @@ use crate::{
     effect::{Rfc3339, TaskName},
     evidence::{EffectView, TaskView},
     grant::GrantSource,
-    ledger::{Approval, Check, EffectId, GrantId, Progress, Raise, Run, Waiting},
+    ledger::{Approval, Check, EffectId, GrantId, Progress, Raise, Run, Stop, Waiting},
 };
 
 /// A request to the admin API, with its route and the type of its answer.
@@ -62,6 +62,8 @@ operations! {
     approvals::ListWaiting => "/v1/approvals/list" -> Vec<Progress>, approvals::list, "List the writes that wait for approval";
     approvals::ShowWaiting => "/v1/approvals/show" -> Progress, approvals::show, "Show one of them";
     approvals::Attest => "/v1/checks/attest" -> Check, approvals::attest, "Record a check of a revision";
+    SwitchWrites => "/v1/writes/switch" -> Option<Stop>, handlers::switch_writes, "Stop all writes or let them go on; gives the stop that was in force";
+    ShowWrites => "/v1/writes/show" -> Option<Stop>, handlers::show_writes, "Show the stop on all writes, if there is one";
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -136,6 +138,16 @@ pub struct UndoEffect {
     pub effect: EffectId,
     pub note: String,
 }
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct SwitchWrites {
+    pub stop: bool,
+    /// Who, and why.
+    pub note: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ShowWrites {}
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ShowTask {

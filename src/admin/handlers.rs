@@ -8,7 +8,8 @@ use super::{
     Environment,
     api::{
         CheckGrant, GrantFile, IssueGrant, IssuedGrant, ListEffects, RaiseBudget, Reconcile,
-        Reconciled, ResolveEffect, RevokeGrant, ShowEffect, ShowTask, UndoEffect,
+        Reconciled, ResolveEffect, RevokeGrant, ShowEffect, ShowTask, ShowWrites, SwitchWrites,
+        UndoEffect,
     },
 };
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
     effect::{Code, TaskName},
     evidence::{EffectView, TaskView},
     grant::Mistake,
-    ledger::{EffectId, EffectRecord, Raise, State},
+    ledger::{EffectId, EffectRecord, Raise, State, Stop},
 };
 
 pub struct Admin {
@@ -159,6 +160,19 @@ pub async fn undo(
     )
     .await?;
     Ok(undone.map_err(|refusal| anyhow!(refusal.message))?.into())
+}
+
+pub async fn switch_writes(
+    admin: Arc<Admin>,
+    SwitchWrites { stop, note }: SwitchWrites,
+) -> anyhow::Result<Option<Stop>> {
+    // On a task of its own, so that it is logged even if the operator hangs up.
+    let switching = async move { admin.broker.switch_writes(stop, note).await };
+    tokio::spawn(switching).await?.context("the ledger failed")
+}
+
+pub async fn show_writes(admin: Arc<Admin>, _: ShowWrites) -> anyhow::Result<Option<Stop>> {
+    Ok(admin.broker.ledger().stop().await?)
 }
 
 pub async fn task(admin: Arc<Admin>, ShowTask { task }: ShowTask) -> anyhow::Result<TaskView> {

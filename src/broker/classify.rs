@@ -6,12 +6,15 @@ use super::{
     access::Access,
     endpoint::Endpoint,
     links::Link,
-    lookups::GitOnly,
     payload::{Bound, Held, Syntax},
+    routing::{Routed, Sources, locate, route},
     sequence::Exchange,
 };
 use crate::{
-    dialect::{Answer, Call, Combine, Incoming, ReadBody, Request, Route, Shape, exchange, git},
+    dialect::{
+        Answer, Call, Combine, Incoming, Lookup, ReadBody, Request, Route, Shape, exchange,
+        git::Commands,
+    },
     effect::{Effect, OWN_HOST, Refusal, RepoName, Service},
     grant::Facts,
     pack::Spooled,
@@ -55,7 +58,7 @@ impl Exchange<'_> {
             }
             return Ok(Calls::One(call));
         }
-        let (service, path) = grant.service_for(&request.origin, &request.target)?;
+        let (service, path) = &locate(grant, request)?;
         let endpoint = self.broker.endpoints.of(service)?;
         if service.is_forge() {
             self.forge_turn = self
@@ -81,44 +84,16 @@ impl Exchange<'_> {
         if let Some(answer) = exchange::github_app(&incoming, self.trail.began) {
             return Ok(Calls::Local(service.clone(), Effect::TokenExchange, answer));
         }
-        let mut route = endpoint.dialect.classify(&incoming)?;
-        loop {
-            route = match route {
-                Route::Call(call) => return Ok(Calls::One(classified(call))),
-                Route::Several(calls, combine) => {
-                    return Ok(Calls::Several(
-                        calls.into_iter().map(classified).collect(),
-                        combine,
-                    ));
-                }
-                Route::Body(repo, read) => {
-                    self.worth_reading(service, repo)?;
-                    Box::pin(self.read_body(request, read)).await?
-                }
-                Route::Ask(repo, ask) => {
-                    let repo = repo.as_ref();
-                    let rule = repo.map(|repo| grant.repo(service, repo)).transpose()?;
-                    let access = Access::new(endpoint.clone(), &self.session.holder, repo);
-                    match rule.filter(|rule| !rule.writes_through_api()) {
-                        Some(rule) => ask(&GitOnly { access, rule }).await?,
-                        None => ask(&access).await?,
-                    }
-                }
-                Route::Push(repo) => Box::pin(self.read_commands(service, request, repo))
-                    .await?
-                    .into(),
-            };
-        }
-    }
-
-    fn worth_reading(&self, service: &Arc<Service>, repo: Option<RepoName>) -> Result<(), Refusal> {
-        let grant = &self.session.grant;
-        match repo {
-            Some(repo) if !grant.read_public.contains(service) => {
-                grant.repo(service, &repo).map(drop)
+        let sources = &mut Live {
+            exchange: self,
+            endpoint: &endpoint,
+        };
+        Ok(match route(&incoming, sources).await? {
+            Routed::One(call) => Calls::One(classified(call)),
+            Routed::Several(calls, combine) => {
+                Calls::Several(calls.into_iter().map(classified).collect(), combine)
             }
-            _ => Ok(()),
-        }
+        })
     }
 
     async fn read_body(&mut self, request: &Request, read: ReadBody) -> Result<Route, Refusal> {
@@ -138,20 +113,6 @@ impl Exchange<'_> {
         self.session.share.inspect(work).await
     }
 
-    async fn read_commands(
-        &mut self,
-        service: &Service,
-        request: &Request,
-        repo: RepoName,
-    ) -> Result<Call, Refusal> {
-        self.payload.decode(&request.headers)?;
-        let commands = self.payload.commands().await?;
-        if let Some(report) = commands.report() {
-            self.trail.shape = Shape::Push(report);
-        }
-        git::push(service, request, repo, commands)
-    }
-
     pub async fn hold_body(&mut self, bound: Bound, syntax: Syntax<'_>) -> Result<Held, Refusal> {
         self.payload
             .hold(
@@ -164,6 +125,31 @@ impl Exchange<'_> {
     }
 }
 
+/// The client's own body, and the real forge.
+struct Live<'e, 'a> {
+    exchange: &'e mut Exchange<'a>,
+    endpoint: &'e Arc<Endpoint>,
+}
+
+impl Sources for Live<'_, '_> {
+    async fn body(&mut self, request: &Request, read: ReadBody) -> Result<Route, Refusal> {
+        self.exchange.read_body(request, read).await
+    }
+
+    async fn commands(&mut self, request: &Request) -> Result<Commands, Refusal> {
+        self.exchange.payload.decode(&request.headers)?;
+        let commands = self.exchange.payload.commands().await?;
+        if let Some(report) = commands.report() {
+            self.exchange.trail.shape = Shape::Push(report);
+        }
+        Ok(commands)
+    }
+
+    fn forge(&self, repo: Option<&RepoName>) -> impl Lookup {
+        Access::new(self.endpoint.clone(), &self.exchange.session.holder, repo)
+    }
+}
+
 fn followed(request: &Request, link: Link) -> Option<Classified> {
     Some(Classified {
         endpoint: link.endpoint,
@@ -173,6 +159,7 @@ fn followed(request: &Request, link: Link) -> Option<Classified> {
         },
         facts: Facts {
             pointed_to: Some(link.rule),
+            pointed_under: link.conditions,
             ..Facts::default()
         },
     })

@@ -40,6 +40,8 @@ pub struct Endpoints {
     services: Vec<Arc<Service>>,
     pub(super) token_urls: TokenUrls,
     declared: HashMap<Arc<str>, Arc<Endpoint>>,
+    /// The same with no credential, and held to public addresses.
+    public_only: HashMap<Arc<str>, Arc<Endpoint>>,
     /// Hosts that only grants and redirects name.
     others: moka::sync::Cache<Origin, Arc<Endpoint>>,
     public_tls: Arc<ClientConfig>,
@@ -98,6 +100,7 @@ impl Endpoints {
                 .collect(),
             token_urls: TokenUrls::default(),
             declared: HashMap::new(),
+            public_only: HashMap::new(),
             others: moka::sync::Cache::builder()
                 .max_capacity(4096)
                 .time_to_idle(Duration::from_secs(300))
@@ -108,7 +111,18 @@ impl Endpoints {
         };
         for mut declared in declared {
             endpoints.token_urls.0.append(&mut declared.token_urls);
-            let endpoint = endpoints.build(declared)?;
+            let bare = Declared {
+                service: declared.service.clone(),
+                connect_to: declared.connect_to.clone(),
+                tls: declared.tls.clone(),
+                keyring: None,
+                token_urls: Vec::new(),
+            };
+            let bare = endpoints.build(bare, false)?;
+            endpoints
+                .public_only
+                .insert(bare.service.name.clone(), bare);
+            let endpoint = endpoints.build(declared, true)?;
             endpoints
                 .declared
                 .insert(endpoint.service.name.clone(), endpoint);
@@ -150,18 +164,27 @@ impl Endpoints {
         }
         let build = || {
             let service = Arc::new(Service::undeclared(service.origin.clone()));
-            self.build(Declared {
+            let host = Declared {
                 service,
                 connect_to: None,
                 tls: self.public_tls.clone(),
                 keyring: None,
                 token_urls: Vec::new(),
-            })
+            };
+            self.build(host, false)
         };
         let endpoint = self.others.try_get_with_by_ref(&service.origin, build);
         endpoint.map_err(|error| {
             Refusal::ambiguous(format!("{} can't be reached: {error}.", service.origin))
         })
+    }
+
+    pub(super) fn public_only(&self, service: &Arc<Service>) -> Result<Arc<Endpoint>, Refusal> {
+        let declared = self
+            .public_only
+            .get(&service.name)
+            .filter(|_| service.declared);
+        declared.cloned().map_or_else(|| self.of(service), Ok)
     }
 
     /// For a URL that an answer pointed to: never with a credential, and at a declared service's
@@ -198,7 +221,8 @@ impl Endpoints {
 
     pub(super) fn close_idle_connections(&self) {
         let others = self.others.iter().map(|(_, endpoint)| endpoint);
-        for endpoint in self.declared.values().cloned().chain(others) {
+        let declared = self.declared.values().chain(self.public_only.values());
+        for endpoint in declared.cloned().chain(others) {
             endpoint
                 .upstreams
                 .iter()
@@ -207,7 +231,7 @@ impl Endpoints {
         self.others.run_pending_tasks();
     }
 
-    fn build(&self, declared: Declared) -> Result<Arc<Endpoint>, BoxError> {
+    fn build(&self, declared: Declared, may_be_private: bool) -> Result<Arc<Endpoint>, BoxError> {
         let Declared {
             service,
             connect_to,
@@ -219,7 +243,7 @@ impl Endpoints {
             let destination = Destination {
                 origin: origin.clone(),
                 connect_to: connect_to.clone(),
-                may_be_private: service.declared,
+                may_be_private,
                 tls: tls.clone(),
             };
             let upstream = Upstream::new(destination, self.network.clone(), &self.limits);

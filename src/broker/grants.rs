@@ -80,6 +80,7 @@ impl Broker {
         let tips = futures_util::future::try_join_all(surveys).await?;
         let Terms { excepted, policy } = self.under_ceiling(&grant, &source.text, true)?;
         let lineage = self.lineage(&grant, &task).await?;
+        self.check_labels(&grant, lineage.as_ref()).await?;
         let now = Timestamp::now();
         let (id, grant) = (GrantId::new(now), Arc::new(grant));
         let expires_at = Excepted::cut_short(&excepted, now.checked_add(grant.ttl).unwrap_or(now));
@@ -104,6 +105,7 @@ impl Broker {
         };
 
         let issued = self.ledger.issue(issue).await??;
+        self.announce_labels();
         self.note_exceptions(&id, &grant, &excepted).await?;
         holder.last_until(expires_at);
         self.open_session(id.clone(), grant.clone(), holder.clone(), expires_at, false);
@@ -118,6 +120,9 @@ impl Broker {
         );
         let mut warnings = warnings(&grant, &tips, &issued);
         warnings.extend(excepted.iter().map(Excepted::warning));
+        let stop = self.ledger.stop().await?;
+        warnings
+            .extend(stop.map(|_| "all writes are stopped; see `effectgate writes status`".into()));
         Ok(NewGrant {
             id,
             grant,

@@ -126,6 +126,7 @@ impl Broker {
         // Some clients tunnel plain HTTP too.
         let is_granted = |origin: &Origin| {
             session.grant.reaching(origin).is_some()
+                || session.grant.observes(origin)
                 || session.links.lead_to(origin)
                 || self.endpoints.token_urls.lead_to(&session.grant, origin)
         };

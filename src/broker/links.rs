@@ -12,7 +12,7 @@ use super::endpoint::Endpoint;
 use crate::{
     dialect::Step,
     effect::{Origin, Target},
-    grant::HttpRule,
+    grant::{Conditions, HttpRule},
 };
 
 const MOST_PER_ORIGIN: usize = 10_000;
@@ -26,6 +26,7 @@ pub struct Link {
     pub endpoint: Arc<Endpoint>,
     /// Its `redirects` say where this link may lead in turn.
     pub rule: Option<Arc<HttpRule>>,
+    pub conditions: Vec<Arc<Conditions>>,
     pub step: Step,
     pub until: Instant,
 }

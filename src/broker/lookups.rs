@@ -98,19 +98,19 @@ impl Lookup for Access {
 /// For classifying a write where the rule allows none through the API, and so none that is worth a
 /// look-up there. One that needs no look-up gets the refusal that names the rule that it lacks.
 pub struct GitOnly<'g> {
-    pub access: Access,
+    pub forge: &'g dyn Lookup,
     pub rule: &'g RepoRule,
 }
 
 impl Lookup for GitOnly<'_> {
     fn service(&self) -> &Service {
-        self.access.service()
+        self.forge.service()
     }
 
     fn read(&self, query: Query) -> Asked<'_, Answer> {
         match query.audience {
             // A branch is deleted by a push.
-            Audience::Git => self.access.read(query),
+            Audience::Git => self.forge.read(query),
             _ => Box::pin(async { Err(self.rule.no_api_writes()) }),
         }
     }

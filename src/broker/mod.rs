@@ -9,6 +9,7 @@ mod ceiling;
 mod classify;
 mod endpoint;
 mod flights;
+mod flow;
 mod grants;
 mod identify;
 mod inspect;
@@ -18,15 +19,18 @@ mod lookups;
 mod observe;
 mod outgoing;
 mod payload;
+mod rates;
 mod read;
 mod reconcile;
 mod reserve;
+mod routing;
 mod sequence;
 mod session;
 mod settle;
 mod several;
 mod status;
 mod stream;
+mod switch;
 mod tips;
 mod trail;
 mod undo;
@@ -36,7 +40,7 @@ mod write;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::task::TaskTracker;
 
 pub use approvals::ApprovalError;
@@ -68,6 +72,9 @@ pub struct Broker {
     secrets: Arc<Known>,
     objects: pack::Cache,
     sessions: session::Sessions,
+    rates: rates::Rates,
+    /// Counts the moments at which some task's labels may have changed.
+    label_news: watch::Sender<u64>,
     flights: Arc<flights::Flights>,
     /// Writes that go on although their client has left.
     unattended: TaskTracker,
@@ -96,6 +103,8 @@ impl Broker {
             secrets: parts.secrets,
             objects: pack::Cache::new(parts.limits.push.cache_bytes),
             sessions: session::Sessions::default(),
+            rates: rates::Rates::default(),
+            label_news: watch::Sender::new(0),
             flights: Arc::default(),
             unattended: TaskTracker::new(),
             new_unknown: Notify::new(),
@@ -145,6 +154,7 @@ impl Broker {
             if second == 9 {
                 self.endpoints.close_idle_connections();
                 self.sessions.forget_unused();
+                self.rates.forget_full();
             }
         }
     }

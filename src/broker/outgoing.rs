@@ -17,7 +17,7 @@ use crate::{
         Answer, Audience, Call, Content, Edit, Made, Request, Usual, Voice, client_credentials,
     },
     effect::{Digest, IDEMPOTENCY_KEY, Origin, Refusal, Target},
-    grant::Permit,
+    grant::{OBSERVE, Permit, Scope},
     pack::Spooled,
     upstream::{Body, Purpose, SendError, full},
 };
@@ -48,6 +48,7 @@ impl Exchange<'_> {
         access: Access,
         call: Call,
     ) -> Result<Outgoing, Refusal> {
+        let access = self.confined(access, permit.scope())?;
         let (keep, outbound) = (permit.scope().keep(), call.outbound);
         self.trail.rule = Some(permit.scope().place().clone());
         let aws = access.endpoint.keyring().and_then(Keyring::aws);
@@ -60,7 +61,9 @@ impl Exchange<'_> {
                 syntax(&request, keep)?
             };
             // A slow upload must not hold one of the forge's turns.
-            let holds = is_forge || matches!(permit, Permit::Write(_));
+            // Nor may one go on past the moment at which a label closes its rule.
+            let holds =
+                is_forge || matches!(permit, Permit::Write(_)) || permit.scope().can_close();
             if aws.is_some() {
                 body_hash = Some(Box::pin(self.hash_body(syntax)).await?);
             } else if holds || !matches!(syntax, Syntax::Opaque) {
@@ -119,6 +122,19 @@ impl Exchange<'_> {
             edit: call.edit,
             download: call.download,
         })
+    }
+
+    /// An observed read reaches a private address only at a service that the grant names, and
+    /// whose credential, which is left out, is what guards it.
+    fn confined(&self, mut access: Access, scope: &Scope) -> Result<Access, Refusal> {
+        let is_guarded = || {
+            access.endpoint.keyring().is_some()
+                && self.session.grant.services.contains(scope.service())
+        };
+        if **scope.place() == *OBSERVE && !is_guarded() {
+            access.endpoint = self.broker.endpoints.public_only(scope.service())?;
+        }
+        Ok(access)
     }
 
     async fn hash_body(&mut self, syntax: Syntax<'_>) -> Result<BodyHash, Refusal> {

@@ -131,6 +131,7 @@ impl Exchange<'_> {
             let link = Link {
                 endpoint,
                 rule: scope.http_rule().cloned(),
+                conditions: scope.conditions().to_vec(),
                 step,
                 until: Instant::now() + lasts,
             };

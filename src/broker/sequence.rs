@@ -139,6 +139,9 @@ impl Exchange<'_> {
             outgoing,
             terms,
         } = authorised;
+        if !permit.scope().conditions().is_empty() {
+            Box::pin(self.heed(&permit)).await?;
+        }
         let permit = match permit {
             Permit::Read(permit) => return self.send_read(permit, outgoing).await,
             Permit::Write(permit) => permit,

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::{Broker, links::Links, tips::Advertised};
+use super::{Broker, flow::Labels, links::Links, tips::Advertised};
 use crate::{
     credential::Holder,
     effect::{Code, Refusal, TaskName},
@@ -42,6 +42,7 @@ pub struct Share {
     pub spool: Arc<SpoolSpace>,
     /// Taken before one of a forge's own turns, so that no task queues more than one round ahead.
     pub forge_turns: Arc<Semaphore>,
+    pub labels: Labels,
     /// Refusals and retries on their way to the ledger.
     noted: Mutex<Option<Noted>>,
 }
@@ -196,6 +197,7 @@ impl Broker {
                 connections: Semaphore::new(self.limits.connections_per_task).into(),
                 inspections: Semaphore::new(INSPECTIONS_AT_ONCE).into(),
                 forge_turns: Semaphore::new(self.limits.forge_requests).into(),
+                labels: Labels::default(),
                 noted: Mutex::default(),
                 warming: Semaphore::new(1).into(),
                 spool: SpoolSpace::new(&self.scratch, self.limits.spooled_bytes_per_task).into(),

@@ -9,6 +9,7 @@ mod grant;
 mod schema;
 mod serve;
 mod task;
+mod writes;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
@@ -47,6 +48,9 @@ enum Command {
     Approvals(approve::Command),
     /// Record a check of a revision
     Attest(attest::Command),
+    /// Stop all writes at once, or let them go on
+    #[command(subcommand)]
+    Writes(writes::Command),
     /// Validate a grant or settings file
     Check(check::Command),
     /// Print the JSON Schema of a kind of file, for editors
@@ -109,6 +113,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))
         }
         Command::Openapi => print_json(&crate::admin::api::description(), out),
+        Command::Writes(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Task(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Schema(command) => command.run(out),
         Command::Approve(command) => {

@@ -34,14 +34,14 @@ const IDENTITY: [&str; 16] = [
 pub struct Sight(Vec<RepoName>);
 
 impl Sight {
-    pub fn of(incoming: &Incoming<'_>) -> Self {
-        let granted = incoming.grant.repos_on(incoming.service);
-        Self(granted.map(|rule| rule.name.clone()).collect())
+    /// For an answer about `asked`.
+    pub fn of(incoming: &Incoming<'_>, asked: &[RepoName]) -> Self {
+        let granted = incoming.grant.in_sight(incoming.service, asked);
+        Self(granted.chain(asked).cloned().collect())
     }
 
-    pub fn and(mut self, repo: &RepoName) -> Self {
-        self.0.push(repo.clone());
-        self
+    pub fn on(incoming: &Incoming<'_>, repo: &RepoName) -> Self {
+        Self::of(incoming, std::slice::from_ref(repo))
     }
 
     pub fn edit(&self, body: &[u8]) -> Result<Edited, Refusal> {

@@ -105,6 +105,8 @@ codes! {
     BudgetExhausted = "budget_exhausted", FORBIDDEN, "Budget exhausted";
     ApprovalRequired = "approval_required", FORBIDDEN, "Approval required";
     EvidenceMissing = "evidence_missing", FORBIDDEN, "A check has not passed";
+    FlowNotGranted = "flow_not_granted", FORBIDDEN, "Flow of data not granted";
+    WritesStopped = "writes_stopped", FORBIDDEN, "Writes are stopped";
     GrantExpired = "grant_expired", FORBIDDEN, "Grant expired";
     GrantRevoked = "grant_revoked", FORBIDDEN, "Grant revoked";
     GrantMissing = "grant_missing", FORBIDDEN, "No grant";

@@ -64,6 +64,11 @@ pub enum Verdict {
     Withdrawn,
     Rejected,
     Attested,
+    /// The task gained the label in `message`.
+    Labelled,
+    /// The switch on all writes.
+    Stopped,
+    Resumed,
 }
 
 pub struct Audit {

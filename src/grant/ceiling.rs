@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Excess, Grant, Mistake, Places,
+    Excess, Grant, Label, Mistake, Places,
     mistake::Excerpt,
     within::{Outer, excesses},
 };
@@ -82,6 +82,11 @@ impl Ceiling {
             }
         };
         beyond.iter().map(excepted).collect()
+    }
+
+    /// The labels that grants must set, should they have rules for that data.
+    pub fn labels(&self) -> impl Iterator<Item = &Label> {
+        self.rules.grant.labels()
     }
 
     pub fn file(&self) -> &str {

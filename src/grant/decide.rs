@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Budget, Facts, Grant, HttpRule, Needs, Permit, ReadPermit, RepoRule, Retry, Scope, WritePermit,
-    acts, closing::Closable, mcp, push, route::Route, rules::listed, streams,
+    Budget, Facts, Grant, HttpRule, Needs, OBSERVE, Permit, ReadPermit, RepoRule, Retry, Scope,
+    WritePermit, acts, closing::Closable, mcp, push, route::Route, rules::listed, streams,
 };
 use crate::effect::{Code, Effect, Refusal, Service, quoted};
 
@@ -22,18 +22,20 @@ pub fn decide(
     effect: &Arc<Effect>,
     facts: &Facts,
 ) -> Result<Permit, Refusal> {
-    let anonymous = grant.read_public.contains(service)
-        && match &**effect {
-            Effect::Read { repo } => grant.repo(service, repo).is_err(),
-            Effect::ReadForge { repos } => {
-                repos.is_empty() && grant.repos_on(service).next().is_none()
-            }
-            _ => false,
-        };
+    let mut anonymous = grant.reads_public(service).filter(|_| match &**effect {
+        Effect::Read { repo } => grant.repo(service, repo).is_err(),
+        Effect::ReadForge { repos } => repos.is_empty() && grant.repos_on(service).next().is_none(),
+        _ => false,
+    });
     let allowance = match (&**effect, effect.repo()) {
-        _ if anonymous => Allowance::read("read_public".into()),
+        _ if let Some(key) = anonymous => Allowance::read(key.into()),
         (_, Some(name)) => in_repo(grant, grant.repo(service, name)?, effect, facts)?,
-        (Effect::Http { method, path }, _) => http(grant, service, method, path)?,
+        (Effect::Http { method, path }, _) => match http(grant, service, method, path) {
+            Err(_) if grant.observes_call(service, effect) => {
+                Allowance::read((*anonymous.insert(OBSERVE)).into())
+            }
+            listed => listed?,
+        },
         (Effect::Mcp(message), _) => mcp::check(grant, service, message)?.into(),
         (Effect::WebSocket { path }, _) => {
             Chosen::read(streams::websocket(grant, service, path)?).into()
@@ -68,9 +70,10 @@ pub fn decide(
     let scope = Scope {
         service: service.clone(),
         effect: effect.clone(),
+        conditions: grant.conditions_on(&allowance.place, service, effect, facts),
         place: allowance.place,
         http: allowance.http.cloned(),
-        anonymous,
+        anonymous: anonymous.is_some(),
     };
     Ok(match allowance.write {
         None => Permit::Read(ReadPermit(scope)),

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{HttpRule, Vouchers};
+use super::{Conditions, HttpRule, Vouchers};
 use crate::effect::{Branch, Code, Contents, Item, Refusal, Revision, Service, shell_word};
 
 #[derive(Debug, Default)]
 pub struct Facts {
     /// An allowed answer pointed to this URL; with the rule that it came under, if any.
     pub pointed_to: Option<Option<Arc<HttpRule>>>,
+    /// The conditions on the request that got that answer.
+    pub pointed_under: Vec<Arc<Conditions>>,
     /// The push branch, as the task's record has it.
     pub branch: Option<BranchState>,
     /// The push branch, as the forge has it now.

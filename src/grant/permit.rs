@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{HttpRule, Needs};
+use super::{Conditions, HttpRule, Needs};
 use crate::effect::{Code, Effect, Origin, Refusal, Service, TaskName, quoted};
 
 #[derive(Debug)]
@@ -33,6 +33,7 @@ pub struct Scope {
     pub(super) place: Arc<str>,
     pub(super) http: Option<Arc<HttpRule>>,
     pub(super) anonymous: bool,
+    pub(super) conditions: Vec<Arc<Conditions>>,
 }
 
 /// A count that belongs to the task, whichever attempt spends it.

@@ -1,8 +1,10 @@
 //! A grant once it is read and checked, and how a request finds its rule.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Budget, Checks, ContentRules, McpRule, MergeRule, merge, route::Route};
+use super::{
+    Budget, Checks, Conditions, ContentRules, McpRule, MergeRule, Observing, merge, route::Route,
+};
 use crate::effect::{
     Branch, Code, Item, Origin, Refusal, RepoName, Revision, Service, Target, TaskName,
 };
@@ -17,6 +19,9 @@ pub struct Grant {
     pub http: Vec<Arc<HttpRule>>,
     /// Forges whose other repositories may be read, with no credential.
     pub read_public: Vec<Arc<Service>>,
+    pub observing: Option<Observing>,
+    /// The labels and rates of every kind of rule, by the rule's place.
+    pub conditions: BTreeMap<Arc<str>, Arc<Conditions>>,
     /// Each service that a rule names, once, those with longer prefixes first.
     pub services: Vec<Arc<Service>>,
 }

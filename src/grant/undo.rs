@@ -47,6 +47,7 @@ pub fn decide_undo(
         place: "undo".into(),
         http: None,
         anonymous: false,
+        conditions: Vec::new(),
     };
     Ok(Permit::Write(WritePermit {
         scope,

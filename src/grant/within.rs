@@ -3,6 +3,7 @@
 //!
 //! Each rule is taken apart without `..`, so that a new key does not compile until it is judged.
 
+mod conditions;
 mod http;
 mod patterns;
 mod push;
@@ -71,6 +72,9 @@ pub(super) fn excesses(inner: &Grant, wider: &Grant, outer: Outer) -> (Covering,
         repos,
         http,
         read_public,
+        observing,
+        // Judged with the rules that have them.
+        conditions: _,
         // These follow from the rules.
         services: _,
     } = inner;
@@ -85,13 +89,18 @@ pub(super) fn excesses(inner: &Grant, wider: &Grant, outer: Outer) -> (Covering,
             format!("{own} is more than {most}")
         }),
         top.budget(attempts, &wider.attempts),
+        top.permission("observe", observing.is_some(), wider.observing.is_some()),
         top.each(
             "read_public",
             read_public.iter().map(|service| &service.name),
             |name| wider.read_public.iter().any(|other| other.name == **name),
         ),
     ];
-    judged.extend(repos.iter().map(|rule| repo::judge(&top, rule, wider)));
+    judged.extend(
+        repos
+            .iter()
+            .map(|rule| repo::judge(&top, rule, inner, wider)),
+    );
     let mut charges = http::Charges::default();
     judged.extend((http.iter()).map(|rule| http::judge(&top, rule, inner, wider, &mut charges)));
     let excesses = judged.into_iter().filter_map(Result::err);

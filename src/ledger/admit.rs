@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     Asking, Backing, Event, Result,
     approvals::backing,
-    budgets,
+    budgets, flow,
     model::{
         Claim, EffectId, EffectRecord, GrantId, Hold, Listed, Open, Standing, State, TaskRecord,
         Unanswered, Unresolved,
@@ -118,6 +118,9 @@ pub fn admit(records: &mut Records<'_>, intent: Intent, now: Timestamp) -> Resul
             _ if holder.fingerprint == record.fingerprint => resend(records, intent, holder, now)?,
             _ => Admission::Held(holder.into()),
         });
+    }
+    if let Some(refusal) = flow::objection(records, &intent)? {
+        return Ok(Admission::Refused(refusal));
     }
     if let Err(refusal) = check_branch(&mut task, &record, &intent) {
         return Ok(Admission::Refused(refusal));
@@ -257,6 +260,9 @@ fn resend(
 ) -> Result<Admission> {
     if unknown.resend_until.is_none_or(|until| until <= now) {
         return Ok(Admission::Held(unknown.into()));
+    }
+    if let Some(refusal) = flow::objection(records, &intent)? {
+        return Ok(Admission::Refused(refusal));
     }
     let mut task = records.require(&intent.task)?;
     match backing::find(records, &intent, &task, &unknown.id, now)? {

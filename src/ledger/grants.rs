@@ -80,6 +80,7 @@ pub fn issue(
         }
     }
     let attempt = task.account(&grant.attempts).spent;
+    task.labels_in_use.extend(grant.labels().cloned());
     task.latest = Some(id.clone());
     task.ends_at = task.ends_at.max(expires_at);
     records.put(&grant.task, &task)?;

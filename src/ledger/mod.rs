@@ -7,6 +7,7 @@ mod admit;
 mod approvals;
 mod budgets;
 mod exceptions;
+mod flow;
 mod grants;
 mod journal;
 mod minted;
@@ -30,6 +31,7 @@ pub use approvals::{
     Approval, Asking, Backing, Check, CheckRun, Progress, Readiness, Said, Subject, Via, Waiting,
 };
 pub use exceptions::ExceptionUse;
+pub use flow::Stop;
 pub use grants::{Issue, Issued, Lineage};
 pub use journal::{Counts, Event, Noted, Step, Tally};
 pub use minted::{MintRecord, Sealed};

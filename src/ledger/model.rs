@@ -1,6 +1,10 @@
 //! What is stored. These names and fields are format 1: change them only with a migration.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 use http::{HeaderName, HeaderValue, StatusCode};
 use jiff::Timestamp;
@@ -15,7 +19,7 @@ use super::{
 use crate::{
     dialect::{Answer, Made},
     effect::{Branch, Code, Digest, Effect, Refusal, Rfc3339, TaskName},
-    grant::{BranchState, GrantSource, Own, Retry},
+    grant::{BranchState, GrantSource, Label, Own, Retry},
 };
 
 macro_rules! identifier {
@@ -145,6 +149,12 @@ pub struct TaskRecord {
     /// Forge effects whose outcome is unknown, which a look-up may yet settle.
     pub unresolved: Vec<EffectId>,
     pub expired_effects: u64,
+    /// Gained by its own requests. It carries its ancestors' too.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub labels: BTreeSet<Label>,
+    /// Those that any of its grants has had a rule for.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub labels_in_use: BTreeSet<Label>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -357,6 +367,7 @@ json_records! {
     super::approvals::model::Asked: "asked" by str;
     super::approvals::model::Pending: "pending" by str;
     super::approvals::model::Unannounced: "unannounced" by RequestId;
+    super::Stop: "stop" by str;
     super::MintRecord: "mint" by str;
     super::Sealed: "refresh" by str;
 }

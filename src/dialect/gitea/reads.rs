@@ -42,7 +42,7 @@ pub fn api(incoming: &Incoming<'_>, path: &[&str]) -> Result<Route, Refusal> {
         | ["commits", _, "pull"]
         | ["actions", "runs"]
         | ["actions", "runs", _] => {
-            let sight = Sight::of(incoming).and(&repo);
+            let sight = Sight::on(incoming, &repo);
             call = call.edited(move |body| sight.edit(body));
         }
         ["archive" | "tarball" | "zipball" | "media" | "raw", ..]

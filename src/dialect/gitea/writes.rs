@@ -79,7 +79,7 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
         }
         _ => return Err(forge::no_such_route(request)),
     };
-    let sight = Sight::of(incoming);
+    let sight = Sight::on(incoming, &repo);
     Ok(Fields::route(request, repo, |repo, fields| {
         Ok(sight.over(&Gitea, build(Write { repo, outbound }, fields)?))
     }))

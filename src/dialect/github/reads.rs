@@ -21,7 +21,7 @@ enum Gives {
 pub fn in_repo(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Result<Route, Refusal> {
     let gives = readable(rest).ok_or_else(|| forge::no_such_route(incoming.request))?;
     stays_in(&repo, rest, &incoming.request.target)?;
-    let sight = Sight::of(incoming).and(&repo);
+    let sight = Sight::on(incoming, &repo);
     let outbound = to_api(incoming, &format!("/repos/{repo}"), rest)?;
     let call = forge::read(repo, outbound);
     let clean = move |body: &[u8]| sight.edit(body);

@@ -55,7 +55,7 @@ pub fn classify(incoming: &Incoming<'_>, kind: &str) -> Result<Route, Refusal> {
     }
     let mut outbound = to_api(incoming, "/search", &[kind])?;
     outbound.target = outbound.target.with_query(&query.finish())?;
-    let sight = Sight::of(incoming);
+    let sight = Sight::of(incoming, &repos);
     let call = Call::new(Effect::ReadForge { repos }, outbound);
     Ok(call.edited(move |body| sight.edit(body)).into())
 }

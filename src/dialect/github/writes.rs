@@ -36,7 +36,7 @@ pub fn classify(incoming: &Incoming<'_>, repo: RepoName, rest: &[&str]) -> Resul
         }
         _ => {}
     }
-    let (build, sight) = (builder(incoming, &repo, rest)?, Sight::of(incoming));
+    let (build, sight) = (builder(incoming, &repo, rest)?, Sight::on(incoming, &repo));
     let takes_a_list = rest.last() == Some(&"labels");
     Ok(Route::body(Some(repo.clone()), move |body| {
         // Several SDKs send labels as a bare list, which GitHub still takes.

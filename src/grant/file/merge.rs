@@ -26,6 +26,10 @@ pub struct MergeTable {
     max: Option<u32>,
     /// Accepted for symmetry: a merge always needs approval.
     approve: Option<Spanned<bool>>,
+    /// Labels that close this rule once the task carries one of them.
+    pub deny_after: Vec<Text>,
+    /// How often the task may use this rule, such as "60/min".
+    pub rate: Option<Text>,
 }
 
 impl RepoReader<'_, '_> {

@@ -1,6 +1,7 @@
 //! The grant file: its keys, their defaults, and the checks that turn it into a [`Grant`].
 
 mod ceiling;
+mod conditions;
 mod fill;
 mod merge;
 mod protocols;
@@ -12,12 +13,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Budget, Mistake, Spanned,
+    Budget, Conditions, Mistake, OBSERVE, Observing, Spanned,
     route::Route,
     rules::{Grant, HttpRule, RepoRule, listed},
 };
 use crate::effect::{Origin, Remote, RepoName, Service, ServiceKind, parse_duration, quoted};
 pub use ceiling::ExceptionTable;
+use conditions::ConditionKeys;
 use fill::{Filler, Text};
 use repo::{RepoReader, RepoTable};
 
@@ -45,6 +47,9 @@ pub struct GrantFile {
     /// Forge services whose other repositories may be read, with no credential.
     #[serde(default)]
     read_public: Vec<Text>,
+    /// For a first run: reads that no rule lists pass without a credential, and are noted for `learn`.
+    #[serde(default)]
+    observe: bool,
     /// Repositories. Naming one grants reading it; each table below it allows a kind of write.
     #[serde(default)]
     repo: Vec<RepoTable>,
@@ -78,6 +83,12 @@ struct HttpTable {
     max_writes: Option<u32>,
     /// Each write needs a person's approval first.
     approve: bool,
+    /// A task that uses this rule gains this label, such as "private", for good.
+    label: Option<Text>,
+    /// Labels that close this rule once the task carries one of them.
+    deny_after: Vec<Text>,
+    /// How often the task may use this rule, such as "60/min".
+    rate: Option<Text>,
 }
 
 impl GrantSource {
@@ -97,6 +108,7 @@ impl GrantFile {
             services: Vec::new(),
             repos: Vec::new(),
             http: Vec::new(),
+            conditions: BTreeMap::new(),
         };
         file.repo
             .iter()
@@ -114,6 +126,12 @@ impl GrantFile {
         let parent = reader.fill.optional(&file.parent)?;
         let ttl = reader.ttl(&file.ttl)?;
         reader.fill.finish()?;
+        let observing = file.observe.then(|| {
+            let conditions = Observing::conditions().into();
+            reader.conditions.insert(OBSERVE.into(), conditions);
+            let declared = declared.to_vec();
+            Observing { declared }
+        });
         let mut services = reader.services;
         services.sort_by_key(|service| std::cmp::Reverse(service.prefix.len()));
         Ok(Grant {
@@ -124,6 +142,8 @@ impl GrantFile {
             repos: reader.repos,
             http: reader.http,
             read_public,
+            observing,
+            conditions: reader.conditions,
             services,
         })
     }
@@ -135,6 +155,7 @@ struct Reader<'a> {
     services: Vec<Arc<Service>>,
     repos: Vec<RepoRule>,
     http: Vec<Arc<HttpRule>>,
+    conditions: BTreeMap<Arc<str>, Arc<Conditions>>,
 }
 
 impl Reader<'_> {
@@ -171,6 +192,12 @@ impl Reader<'_> {
             name,
         }
         .read(table)?;
+        let subject = format!("{} on {}", rule.name, rule.service.name);
+        self.add_conditions(&rule.place, subject.clone(), table.conditions())?;
+        for (key, keys) in table.conditions_of_tables() {
+            let place = format!("{}.{key}", rule.place);
+            self.add_conditions(&place, format!("[repo.{key}] of {subject}"), keys)?;
+        }
         self.repos.push(rule);
         Ok(())
     }
@@ -238,6 +265,12 @@ impl Reader<'_> {
         );
         let max = table.max_writes.unwrap_or(1000);
         let keep: Vec<String> = self.fill.patterns(&table.keep, str::to_owned)?;
+        let keys = ConditionKeys {
+            label: table.label.clone(),
+            deny_after: &table.deny_after,
+            rate: table.rate.as_ref(),
+        };
+        self.add_conditions(&place, service.name.to_string(), keys)?;
         self.http.push(Arc::new(HttpRule {
             read: self.routes(&table.read, &service)?,
             write: self.routes(&table.write, &service)?,

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::{
     budget,
+    conditions::{ConditionKeys, WordOrTable},
     fill::{Filler, Text},
     merge::{MergeTable, checks_are_not_the_tasks_own},
 };
@@ -57,12 +58,20 @@ pub struct RepoTable {
     review: Option<ItemTable>,
     /// Allows opening issues.
     issue: Option<IssueTable>,
-    /// Allows adding and removing the labels named.
-    label: Option<LabelTable>,
+    /// As a word, such as "private": a task that uses this repository gains that label for good.
+    /// As a table: allows adding and removing the issue labels named.
+    label: Option<Spanned<WordOrTable<LabelTable>>>,
+    /// The table [repo.label] by another name, for a repository whose `label` is a word.
+    issue_label: Option<LabelTable>,
     /// Allows requesting reviews of the task's own pull requests.
     reviewers: Option<ReviewersTable>,
     /// Allows rerunning the jobs of the push branch.
     rerun: Option<RerunTable>,
+    /// Labels that close this rule once the task carries one of them.
+    #[serde(default)]
+    deny_after: Vec<Text>,
+    /// How often the task may use this rule, such as "60/min".
+    rate: Option<Text>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -107,6 +116,11 @@ struct PushTable {
     /// Each write needs a person's approval first.
     #[serde(default)]
     approve: bool,
+    /// Labels that close this rule once the task carries one of them.
+    #[serde(default)]
+    deny_after: Vec<Text>,
+    /// How often the task may use this rule, such as "60/min".
+    rate: Option<Text>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -128,6 +142,10 @@ struct PullRequestTable {
     forge_checks: Vec<Text>,
     /// Each write needs a person's approval first.
     approve: bool,
+    /// Labels that close this rule once the task carries one of them.
+    deny_after: Vec<Text>,
+    /// How often the task may use this rule, such as "60/min".
+    rate: Option<Text>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -143,6 +161,10 @@ struct CommentTable {
     max_edits: Option<u32>,
     /// Each write needs a person's approval first.
     approve: bool,
+    /// Labels that close this rule once the task carries one of them.
+    deny_after: Vec<Text>,
+    /// How often the task may use this rule, such as "60/min".
+    rate: Option<Text>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -154,6 +176,10 @@ struct ItemTable {
     max: Option<u32>,
     /// Each write needs a person's approval first.
     approve: bool,
+    /// Labels that close this rule once the task carries one of them.
+    deny_after: Vec<Text>,
+    /// How often the task may use this rule, such as "60/min".
+    rate: Option<Text>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -164,6 +190,11 @@ struct IssueTable {
     /// Each write needs a person's approval first.
     #[serde(default)]
     approve: bool,
+    /// Labels that close this rule once the task carries one of them.
+    #[serde(default)]
+    deny_after: Vec<Text>,
+    /// How often the task may use this rule, such as "60/min".
+    rate: Option<Text>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -179,6 +210,11 @@ struct LabelTable {
     /// Each write needs a person's approval first.
     #[serde(default)]
     approve: bool,
+    /// Labels that close this rule once the task carries one of them.
+    #[serde(default)]
+    deny_after: Vec<Text>,
+    /// How often the task may use this rule, such as "60/min".
+    rate: Option<Text>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -191,6 +227,11 @@ struct ReviewersTable {
     /// Each write needs a person's approval first.
     #[serde(default)]
     approve: bool,
+    /// Labels that close this rule once the task carries one of them.
+    #[serde(default)]
+    deny_after: Vec<Text>,
+    /// How often the task may use this rule, such as "60/min".
+    rate: Option<Text>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -202,6 +243,56 @@ struct RerunTable {
     max: Option<u32>,
     /// Each write needs a person's approval first.
     approve: bool,
+    /// Labels that close this rule once the task carries one of them.
+    deny_after: Vec<Text>,
+    /// How often the task may use this rule, such as "60/min".
+    rate: Option<Text>,
+}
+
+impl RepoTable {
+    pub fn conditions(&self) -> ConditionKeys<'_> {
+        let word = |key: &Spanned<_>| match key.get_ref() {
+            WordOrTable::Word(word) => Some(Spanned::new(key.span(), word.clone())),
+            WordOrTable::Table(_) => None,
+        };
+        ConditionKeys {
+            label: self.label.as_ref().and_then(word),
+            deny_after: &self.deny_after,
+            rate: self.rate.as_ref(),
+        }
+    }
+
+    pub fn conditions_of_tables(&self) -> Vec<(&'static str, ConditionKeys<'_>)> {
+        macro_rules! of {
+            ($($key:literal: $table:expr,)*) => {
+                [$($table.map(|table| ($key, ConditionKeys {
+                    label: None,
+                    deny_after: &table.deny_after,
+                    rate: table.rate.as_ref(),
+                })),)*]
+            };
+        }
+        let tables = of! {
+            "push": self.push.as_ref(),
+            "pull_request": self.pull_request.as_ref().map(Spanned::get_ref),
+            "merge": self.merge.as_ref().map(Spanned::get_ref),
+            "comment": self.comment.as_ref(),
+            "thread": self.thread.as_ref(),
+            "review": self.review.as_ref(),
+            "issue": self.issue.as_ref(),
+            "label": self.issue_labels(),
+            "reviewers": self.reviewers.as_ref(),
+            "rerun": self.rerun.as_ref(),
+        };
+        tables.into_iter().flatten().collect()
+    }
+
+    fn issue_labels(&self) -> Option<&LabelTable> {
+        match self.label.as_ref().map(Spanned::get_ref) {
+            Some(WordOrTable::Table(table)) => Some(table),
+            _ => self.issue_label.as_ref(),
+        }
+    }
 }
 
 /// Reads one `[[repo]]`.
@@ -224,6 +315,12 @@ impl RepoReader<'_, '_> {
                 span,
                 "a pull request comes from the push branch, so add [repo.push]",
             ));
+        }
+        if let (Some(label), None, Some(_)) =
+            (&table.label, table.conditions().label, &table.issue_label)
+        {
+            let message = "[repo.label] and [repo.issue_label] are the same table; keep one";
+            return Err(Mistake::at(label.span(), message));
         }
         let of_pull_requests = |table: &Option<ItemTable>, unit, key| {
             table
@@ -259,8 +356,7 @@ impl RepoReader<'_, '_> {
                     .gated(issue.approve)
             }),
             label: table
-                .label
-                .as_ref()
+                .issue_labels()
                 .map(|label| self.label(label))
                 .transpose()?,
             reviewers: table

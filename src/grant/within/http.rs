@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Covering, Excess, Judged, Pair};
+use super::{Covering, Excess, Judged, Pair, conditions};
 use crate::grant::{Budget, Grant, HttpRule, McpRule, Route, decide::Routes};
 
 /// What the inner rules so far draw from the outer ones.
@@ -62,6 +62,7 @@ pub fn judge(
     peers.cover(&pair, ("websocket", |rule| &rule.websocket))?;
     peers.cover_reads(&pair, READ, WRITE)?;
     peers.keep_off_mcp_endpoints()?;
+    conditions::of_http(top, rule, inner, outer)?;
     let mut writing = vec![(peers.clone(), WRITE)];
     if let Some(McpRule {
         endpoint,

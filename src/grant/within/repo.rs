@@ -1,6 +1,6 @@
 //! Containment of one `[[repo]]`.
 
-use super::{Excess, Judged, Outer, Pair, patterns::admits, push};
+use super::{Excess, Judged, Outer, Pair, conditions, patterns::admits, push};
 use crate::{
     effect::{Branch, Item, ServiceKind, quoted},
     grant::rules::{
@@ -12,7 +12,7 @@ use crate::{
 
 /// Of the outer rules whose names take this repository in, those that spell out most of it decide.
 /// It must be within one of them.
-pub fn judge(top: &Pair, own: &RepoRule, outer: &Grant) -> Judged {
+pub fn judge(top: &Pair, own: &RepoRule, inner: &Grant, outer: &Grant) -> Judged {
     let narrowness = |rule: &RepoRule| {
         let name = rule.name.as_str();
         (!name.contains('*'), name.replace('*', "").len())
@@ -24,7 +24,9 @@ pub fn judge(top: &Pair, own: &RepoRule, outer: &Grant) -> Judged {
     rules.retain(|rule| Some(narrowness(rule)) == narrowest);
     let mut excesses = Vec::new();
     for wider in rules {
-        match (Repos { own, wider }).judge(&top.at(&own.place, &wider.place)) {
+        let judged = (Repos { own, wider }).judge(&top.at(&own.place, &wider.place));
+        let keeps = |()| conditions::of_repo(top, (inner, &own.place), (outer, &wider.place));
+        match judged.and_then(keeps) {
             Ok(()) => return Ok(()),
             Err(excess) => excesses.push(excess),
         }

@@ -51,7 +51,7 @@ pub fn filter(value: &mut Value, granted: &Granted) -> bool {
     };
     let home = (object.get("effectgateHome")).and_then(|home| home.get("nameWithOwner"));
     let home = home.or(object.get("effectgateName"));
-    let is_granted = home.is_some_and(|name| granted.named(name).is_some());
+    let is_granted = home.is_some_and(|name| granted.shows(name));
     if object.contains_key("effectgateFound") && !is_granted {
         *value = Value::Null;
         return false;

@@ -44,6 +44,7 @@ pub fn classify(incoming: &Incoming<'_>) -> Result<Route, Refusal> {
     let granted = Granted {
         grant: incoming.grant.clone(),
         service: service.clone(),
+        asked: Vec::new(),
     };
     Ok(Route::body(None, move |body| {
         match document::parse(body)? {
@@ -63,6 +64,8 @@ pub fn classify(incoming: &Incoming<'_>) -> Result<Route, Refusal> {
 struct Granted {
     grant: Arc<Grant>,
     service: Arc<Service>,
+    /// Those that the request is about, once that is known.
+    asked: Vec<RepoName>,
 }
 
 impl Granted {
@@ -75,6 +78,13 @@ impl Granted {
     /// For a name in an answer.
     fn named(&self, name: &Value) -> Option<RepoName> {
         self.require(name.as_str()?).ok()
+    }
+
+    /// Whether an answer may show what is in this repository.
+    fn shows(&self, name: &Value) -> bool {
+        let mut in_sight = self.grant.in_sight(&self.service, &self.asked);
+        self.named(name)
+            .is_some_and(|name| in_sight.any(|shown| *shown == name))
     }
 
     /// Only a look-up tells which repository a mutation is for, so one that none allows ends here.

@@ -97,6 +97,7 @@ async fn call(
             return git::deletion(forge, repo, branch, deleted).await;
         }
     };
+    mutation.granted.asked.extend(effect.repo().cloned());
     let mut root = mutation.root.clone();
     root.set_text("input", "$effectgateInput".into());
     let witness = spelling.makes.map_or(answer::FILLER, |made| made.witness);

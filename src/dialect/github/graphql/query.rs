@@ -22,7 +22,7 @@ use crate::{
 pub fn classify(
     mut operation: Operation,
     outbound: Outbound,
-    granted: Granted,
+    mut granted: Granted,
 ) -> Result<Route, Refusal> {
     let mut reach = Reach::default();
     for root in &mut operation.roots {
@@ -34,7 +34,8 @@ pub fn classify(
         Box::pin(async move {
             let located = nodes::locate(forge, &Vec::from_iter(ids), &granted).await?;
             repos.extend(located.into_iter().map(|node| node.repo));
-            let repos = repos.into_iter().collect();
+            let repos = Vec::from_iter(repos);
+            granted.asked.clone_from(&repos);
             let call = Call::new(Effect::ReadForge { repos }, outbound).edited(move |body| {
                 let (body, links) = (answer::filtered(body, &granted)?, Vec::new());
                 Ok(Edited { body, links })

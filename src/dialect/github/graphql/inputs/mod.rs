@@ -158,7 +158,7 @@ impl<'a> Input<'a> {
             );
             return Err(Refusal::new(Code::RefNotGranted, message).by("repo"));
         }
-        let Granted { grant, service } = self.granted;
+        let Granted { grant, service, .. } = self.granted;
         let draft = self.flag("draft")? == Some(true) || grant.forces_drafts(service, &home.repo);
         self.sent["draft"] = draft.into();
         self.flag("maintainerCanModify")?;
