@@ -78,6 +78,7 @@ impl Environment {
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .chain(for_gh(grant))
             .chain(for_glab(grant))
+            .chain(super::presets::variables(grant))
             .collect()
     }
 }

@@ -6,6 +6,7 @@ mod client;
 mod environment;
 mod handlers;
 mod openapi;
+mod presets;
 mod server;
 
 pub use client::Client;

@@ -162,6 +162,16 @@ impl Endpoints {
         {
             return Ok(endpoint.clone());
         }
+        // A registry that only the grant names has its dialect, and a public host's connections.
+        if service.kind.is_registry() {
+            let host = self.of(&Service::undeclared(service.origin.clone()).into())?;
+            return Ok(Endpoint::new(
+                service.clone(),
+                host.upstreams.clone(),
+                None,
+                self.limits,
+            ));
+        }
         let build = || {
             let service = Arc::new(Service::undeclared(service.origin.clone()));
             let host = Declared {

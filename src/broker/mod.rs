@@ -16,6 +16,7 @@ mod inspect;
 mod lineage;
 mod links;
 mod lookups;
+mod meter;
 mod observe;
 mod outgoing;
 mod payload;

@@ -224,6 +224,7 @@ impl Outgoing {
         ) = (self.method.clone(), self.target.uri(), headers);
         if let Some(hash) = self.body_hash {
             request.extensions_mut().insert(hash);
+            request.extensions_mut().insert(self.origin.clone());
         }
         match length.or(request.body().size_hint().exact()) {
             Some(0) if !matches!(self.method, Method::POST | Method::PUT | Method::PATCH) => None,

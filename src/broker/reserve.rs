@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{flights::Flight, outgoing::Outgoing, sequence::Exchange, trail::respond};
 use crate::{
-    dialect::{self, Answer},
+    dialect::{self, Answer, Content},
     effect::{Act, ChangedPaths, Code, Digest, Effect, Refusal, ServiceKind},
     evidence::Verdict,
     grant::{BranchState, Retry, WritePermit},
@@ -114,6 +114,14 @@ impl Exchange<'_> {
                     body.unwrap_or_default(),
                 ])
             }
+            Effect::Use(_) => {
+                let held = self.payload.held().map(|held| held.digest.as_ref());
+                let body = match &outgoing.content {
+                    Content::Built(body) => body,
+                    _ => held.unwrap_or_default(),
+                };
+                Digest::of([effect.fingerprint().as_ref(), body])
+            }
             _ => effect.fingerprint(),
         };
         let author = match outgoing.access.endpoint.dialect.objects() {
@@ -218,7 +226,7 @@ fn held_by(unknown: &EffectRecord) -> Refusal {
 pub fn with_way_out(refusal: Refusal, id: &EffectId, effect: &Effect) -> Refusal {
     let retry = match effect {
         _ if effect.is_idempotent() => "Repeating exactly that request is safe.",
-        Effect::Http { .. } | Effect::Mcp(_) => {
+        Effect::Http { .. } | Effect::Mcp(_) | Effect::Use(_) => {
             "Do not reword it and send it again. Other work can go on."
         }
         _ => {

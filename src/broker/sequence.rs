@@ -143,6 +143,9 @@ impl Exchange<'_> {
             Box::pin(self.heed(&permit)).await?;
         }
         let permit = match permit {
+            Permit::Read(permit) if let Some(budget) = permit.scope().meter().cloned() => {
+                return Box::pin(self.send_metered(permit, budget, outgoing)).await;
+            }
             Permit::Read(permit) => return self.send_read(permit, outgoing).await,
             Permit::Write(permit) => permit,
         };

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{Broker, session::Session};
 use crate::{
     dialect::{Answer, Context, Shape},
-    effect::{Effect, Origin, Refusal, clipped},
+    effect::{Effect, Origin, Refusal, ServiceKind, clipped},
     evidence::{Entry, Verdict},
     grant::Scope,
     ledger::{EffectId, Noted, RefusalNote},
@@ -85,7 +85,23 @@ impl Trail {
         response
     }
 
+    /// The kind of model API that the request is for, granted or not.
+    fn model_api(&self) -> Option<ServiceKind> {
+        let (origin, path) = (self.origin.as_ref()?, self.uri.path());
+        let granted = self
+            .session
+            .iter()
+            .flat_map(|session| &session.grant.services);
+        let mut known = granted.chain(self.broker.endpoints.services());
+        let service =
+            known.find(|service| service.is_at(origin) && path.starts_with(&service.prefix))?;
+        Some(service.kind).filter(|kind| kind.is_model())
+    }
+
     fn refuse(&mut self, refusal: Refusal) -> Response<Body> {
+        if let Some(kind) = self.model_api() {
+            self.shape = Shape::Model(kind);
+        }
         let context = Context {
             task: self.session.as_ref().map(|session| &session.grant.task),
             effect: self.effect.as_deref(),

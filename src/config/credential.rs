@@ -165,7 +165,8 @@ impl CredentialTable {
     }
 
     fn read_one(self, kind: ServiceKind, folder: &Path) -> Read<CredentialSettings> {
-        use ServiceKind::{GitHub, GitLab, Gitea, Http};
+        use ServiceKind::{Bedrock, GitHub, GitLab, Gitea, Http, Vertex};
+        let http_or = |own| if kind == own { own } else { Http };
         let placed = self.header.is_some() || self.username.is_some();
         let made = [
             (
@@ -184,8 +185,16 @@ impl CredentialTable {
                 self.gitea_token.map(|table| table.read(folder)),
             ),
             (kind, "oauth2", self.oauth2.map(|table| table.read(folder))),
-            (Http, "google", self.google.map(|table| table.read(folder))),
-            (Http, "aws", self.aws.map(|table| table.read(folder))),
+            (
+                http_or(Vertex),
+                "google",
+                self.google.map(|table| table.read(folder)),
+            ),
+            (
+                http_or(Bedrock),
+                "aws",
+                self.aws.map(|table| table.read(folder)),
+            ),
         ];
         let mut made = (made.into_iter()).filter_map(|(fits, key, made)| Some((fits, key, made?)));
         let is_static = self.env.is_some() || self.file.is_some() || self.command.is_some();

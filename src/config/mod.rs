@@ -5,6 +5,7 @@ mod credential;
 mod digest;
 mod listeners;
 mod open;
+mod preset;
 mod schema;
 mod service;
 mod state;
@@ -98,7 +99,7 @@ impl Settings {
         let mut file: SettingsFile =
             toml::from_str(text).map_err(|error| service::hide_secrets(error, text))?;
         file.limits.check().map_err(Mistake::anywhere)?;
-        for (name, ..) in service::BUILT_IN {
+        for name in service::built_in_names() {
             file.services
                 .entry(Spanned::new(0..0, name.into()))
                 .or_default();

@@ -118,7 +118,7 @@ impl ServiceSettings {
                 vec![(origin.clone(), client.token_path.clone())]
             }
             Some(CredentialSettings::Google(..)) => google(),
-            Some(_) if is_on_google => google(),
+            Some(_) if is_on_google && !self.is_credential_implied => google(),
             _ => Vec::new(),
         };
         let own = |(origin, path)| TokenUrl::new(&self.service, origin, &path);

@@ -5,18 +5,17 @@ use std::{
     sync::Arc,
 };
 
-use http::Uri;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
     credential::{CredentialSettings, CredentialTable},
-    host_and_port, resolve,
+    host_and_port, preset, resolve,
 };
 use crate::{
     credential::{Placement, Source},
-    effect::{Origin, ProviderKeys, Service, ServiceKind, Target},
-    grant::{Mistake, Spanned},
+    effect::{Origin, ProviderKeys, Service, ServiceKind, base_url},
+    grant::{Mistake, Preset, Spanned},
 };
 
 pub struct ServiceSettings {
@@ -35,10 +34,17 @@ pub struct Dialling {
 }
 
 /// Services that need no table: name, kind and URL.
-pub const BUILT_IN: [(&str, ServiceKind, &str); 2] = [
+const BUILT_IN: [(&str, ServiceKind, &str); 2] = [
     ("github", ServiceKind::GitHub, "https://github.com"),
     ("gitlab", ServiceKind::GitLab, "https://gitlab.com"),
 ];
+
+/// The forges, and each preset that has an address.
+pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+    let presets =
+        (Preset::all().iter()).filter(|preset| preset::usual_url(preset, false).is_some());
+    (BUILT_IN.iter().map(|(name, ..)| *name)).chain(presets.map(|preset| preset.name))
+}
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -62,6 +68,8 @@ impl ServiceSettings {
     pub fn variables(&self) -> Vec<String> {
         let service = &self.service;
         let mut names = usual_variables(service.kind).to_vec();
+        let keys = preset::key_variables(service.kind, self.credential.as_ref());
+        names.extend(keys.iter().map(String::as_str));
         if service.kind == ServiceKind::GitHub && service.siblings.is_empty() {
             names.push("GH_ENTERPRISE_TOKEN");
         }
@@ -101,23 +109,26 @@ impl ServiceTable {
         let built_in = BUILT_IN.iter().find(|(known, kind, ..)| {
             known == name.get_ref() && self.kind.is_none_or(|own| own == *kind)
         });
+        let preset = Preset::named(name.get_ref())
+            .filter(|preset| self.kind.is_none_or(|own| own == preset.kind()));
         let missing = |key| Mistake::at(name.span(), format!("this service needs a `{key}`"));
         let kind = self
             .kind
             .or(built_in.map(|(_, kind, ..)| *kind))
+            .or(preset.map(Preset::kind))
             .ok_or_else(|| missing("kind"))?;
-        let url = self
-            .url
-            .or(built_in.map(|(.., url)| Spanned::new(name.span(), (*url).to_owned())));
+        let usual = (built_in.map(|(.., url)| (*url).to_owned()))
+            .or_else(|| preset::usual_url(preset?, self.credential.is_some()));
+        let url = self.url.or(usual.map(|url| Spanned::new(name.span(), url)));
         let url = url.ok_or_else(|| missing("url"))?;
-        let (origin, prefix) = match kind {
-            ServiceKind::Tcp if self.credential.is_some() => {
-                let message = "nothing in a tunnel is read, so no credential can be put into it";
-                return Err(Mistake::at(name.span(), message));
+        let (origin, prefix) = base_url(url.get_ref()).map_err(|why| {
+            let mistake = Mistake::at(url.span(), why);
+            if url.get_ref().contains(['@', '?', '#']) {
+                mistake.hidden()
+            } else {
+                mistake
             }
-            ServiceKind::Tcp => (tcp_url(&url)?, String::new()),
-            _ => base_url(&url)?,
-        };
+        })?;
         let declared = self
             .credential
             .map(|table| CredentialTable::read(table, kind, folder));
@@ -129,7 +140,7 @@ impl ServiceTable {
         if self.idempotency.is_some() && kind != ServiceKind::Http {
             return Err(Mistake::at(
                 name.span(),
-                "`idempotency` is for a service of kind \"http\"; forges ignore keys",
+                "`idempotency` is for a service of kind \"http\"; the other kinds ignore keys",
             ));
         }
         let implied = built_in.and_then(|_| {
@@ -138,12 +149,13 @@ impl ServiceTable {
                 Source::first_set(names).or(Some(Source::Variable((*names.first()?).into())));
             Some(CredentialSettings::Static(source?, Placement::usual(kind)))
         });
+        let service = preset::placed(Service {
+            idempotency: self.idempotency,
+            ..Service::declared(name.get_ref(), kind, origin, prefix)
+        });
+        let implied = implied.or_else(|| preset::usual_credential(preset?, &service));
         Ok(ServiceSettings {
-            service: Service {
-                idempotency: self.idempotency,
-                ..Service::declared(name.get_ref(), kind, origin, prefix)
-            }
-            .into(),
+            service: service.into(),
             dialling: Dialling::read(self.connect_to, self.ca_file, folder)?,
             is_credential_implied: declared.is_none(),
             credential: declared.or(implied),
@@ -158,37 +170,6 @@ fn usual_variables(kind: ServiceKind) -> &'static [&'static str] {
         ServiceKind::GitLab => &["GITLAB_TOKEN"],
         _ => &[],
     }
-}
-
-fn base_url(text: &Spanned<String>) -> Result<(Origin, String), Mistake> {
-    if text.get_ref().contains(['@', '?', '#']) {
-        let message = "`url` may have no user, password or query; a secret goes in `credential`";
-        return Err(Mistake::at(text.span(), message).hidden());
-    }
-    let read = || {
-        let url: Uri = text.get_ref().trim().parse().ok()?;
-        let prefix = Target::from_text(url.path())
-            .ok()?
-            .path()
-            .trim_end_matches('/')
-            .to_owned();
-        Some((Origin::of(&url).ok()?, prefix))
-    };
-    read().ok_or_else(|| {
-        Mistake::at(
-            text.span(),
-            "expected a URL, such as \"https://git.example.com\"",
-        )
-    })
-}
-
-/// The origin is the one that a CONNECT to it names.
-fn tcp_url(text: &Spanned<String>) -> Result<Origin, Mistake> {
-    let authority = text.get_ref().strip_prefix("tcp://");
-    let origin = authority.filter(|authority| authority.contains(':'));
-    let message = "expected a host and a port, such as \"tcp://db.example.com:5432\"";
-    (origin.and_then(|authority| Origin::parse(true, authority).ok()))
-        .ok_or_else(|| Mistake::at(text.span(), message).hidden())
 }
 
 /// A secret pasted into the settings must not come back out in the error.

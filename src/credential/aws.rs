@@ -16,7 +16,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::{Known, Source, scrub::URL_ESCAPED, source::Secret, unavailable};
 use crate::{
-    effect::{Digest, Origin, Refusal, Target},
+    effect::{Digest, Origin, Refusal, ServiceKind, Target},
+    grant::Preset,
     upstream::{Body, BoxError},
 };
 
@@ -172,10 +173,14 @@ impl Signer {
             settings.percent_encoding_mode = PercentEncodingMode::Single;
             settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
         }
+        // Bedrock's one service has a host in each region.
+        let origin = request.extensions().get().unwrap_or(&place.origin);
+        let bedrock = Preset::of(ServiceKind::Bedrock);
+        let region = bedrock.and_then(|preset| preset.region_of(origin));
         let identity = self.keys.clone().into();
         let parameters = v4::SigningParams::builder()
             .identity(&identity)
-            .region(&place.region)
+            .region(region.unwrap_or(&place.region))
             .name(&place.service)
             .time(SystemTime::now())
             .settings(settings)
@@ -188,7 +193,7 @@ impl Signer {
             str::from_utf8(value.as_bytes()).map(|value| (name.as_str(), value))
         });
         let headers = headers.collect::<Result<Vec<_>, _>>()?.into_iter();
-        let url = format!("{}{}", place.origin, request.uri());
+        let url = format!("{origin}{}", request.uri());
         let signable = SignableRequest::new(request.method().as_str(), url, headers, body)?;
         let (instructions, _) = sign(signable, &parameters.into())?.into_parts();
         for header in instructions.into_parts().0 {

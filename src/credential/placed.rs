@@ -14,6 +14,7 @@ use super::{
 use crate::{
     dialect::Audience,
     effect::{Refusal, ServiceKind},
+    grant::{Key, Preset},
     upstream::{Body, SendError},
 };
 
@@ -40,8 +41,14 @@ impl Placement {
             },
             ServiceKind::GitHub | ServiceKind::Gitea => forge("x-access-token"),
             ServiceKind::GitLab => forge("oauth2"),
-            ServiceKind::Http | ServiceKind::Tcp => Self::Bearer,
+            _ => (Preset::of(kind).and_then(|preset| preset.keys.first()))
+                .map_or(Self::Bearer, Self::of_key),
         }
+    }
+
+    pub fn of_key(key: &Key) -> Self {
+        let header = key.header.as_ref().and_then(|name| name.parse().ok());
+        header.map_or(Self::Bearer, Self::Header)
     }
 }
 

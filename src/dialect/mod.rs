@@ -11,12 +11,16 @@ mod gitea;
 mod github;
 mod gitlab;
 mod http;
+mod jira;
 mod json;
 mod lookup;
 mod merge;
+mod model;
 mod outcome;
+mod preset;
 mod pulls;
 mod rate_limit;
+pub mod registry;
 mod request;
 mod rest;
 mod setters;
@@ -88,5 +92,8 @@ pub fn of(kind: ServiceKind) -> &'static dyn Dialect {
         ServiceKind::GitLab => &gitlab::GitLab,
         ServiceKind::Git => &git::PlainGit,
         ServiceKind::Http | ServiceKind::Tcp => &http::PlainHttp,
+        ServiceKind::Jira => &jira::Jira,
+        _ if kind.is_model() => &model::ModelApi,
+        _ => &registry::Registry,
     }
 }

@@ -3,10 +3,10 @@
 use std::fmt::Write;
 
 use http::{HeaderValue, StatusCode, header};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Answer, git::Report};
-use crate::effect::{Code, Effect, Refusal, TaskName};
+use super::{Answer, git::Report, model};
+use crate::effect::{Code, Effect, Refusal, ServiceKind, TaskName};
 
 #[derive(Clone, Debug, Default)]
 pub enum Shape {
@@ -19,6 +19,8 @@ pub enum Shape {
     Lfs,
     /// git says "Everything up-to-date" after a 403 on a push; it prints a report.
     Push(Report),
+    /// A model API's clients print only its own error object.
+    Model(ServiceKind),
 }
 
 /// What a refusal says about the request that it answers.
@@ -49,13 +51,14 @@ impl Shape {
             Self::Problem => Answer::new(
                 status,
                 "application/problem+json",
-                problem(refusal, context, &refusal.message),
+                format!("{}\n", problem(refusal, context, &refusal.message)),
             ),
             Self::Lfs => Answer::new(
                 status,
                 "application/vnd.git-lfs+json",
-                problem(refusal, context, &refusal.to_string()),
+                format!("{}\n", problem(refusal, context, &refusal.to_string())),
             ),
+            Self::Model(kind) => model::reshape(*kind, refusal, problem(refusal, context, "")),
             Self::GitText => {
                 Answer::new(status, "text/plain; charset=utf-8", text(refusal, context))
             }
@@ -104,7 +107,7 @@ impl Shape {
     }
 }
 
-fn problem(refusal: &Refusal, context: &Context<'_>, message: &str) -> String {
+fn problem(refusal: &Refusal, context: &Context<'_>, message: &str) -> Value {
     let code = refusal.code;
     let lines = std::iter::once(&refusal.message)
         .chain(&refusal.details)
@@ -132,7 +135,7 @@ fn problem(refusal: &Refusal, context: &Context<'_>, message: &str) -> String {
     if let Some(id) = &refusal.approval {
         problem["approval"] = json!(id);
     }
-    format!("{problem}\n")
+    problem
 }
 
 fn text(refusal: &Refusal, context: &Context<'_>) -> String {

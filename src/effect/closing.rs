@@ -76,7 +76,7 @@ pub fn find(service: &Service, home: &RepoName, text: &[u8]) -> Vec<Closing> {
         ServiceKind::GitHub => (&*GITHUB, None),
         ServiceKind::GitLab => (&*GITLAB, None),
         ServiceKind::Gitea => (&*GITEA, HARD_BREAK.as_ref()),
-        ServiceKind::Git | ServiceKind::Http | ServiceKind::Tcp => (&None, None),
+        _ => (&None, None),
     };
     let joined = hard_break.map(|pattern| pattern.replace_all(text, b""));
     let joined = joined.as_deref().filter(|joined| joined.len() < text.len());

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Act, Commit, Digest, McpMessage, RepoName, Revision, quoted};
+use super::{Act, Commit, Digest, McpMessage, RepoName, Revision, Use, quoted};
 
 /// The serialised form goes into refusals, the audit log and the ledger, so it leaves out
 /// everything that the agent wrote freely.
@@ -71,6 +71,9 @@ pub enum Effect {
         #[serde(flatten)]
         act: Act,
     },
+    /// A request to a preset's service. It has a `kind` of its own.
+    #[serde(untagged)]
+    Use(Use),
 }
 
 /// One command of a push. `None` is "no such ref".
@@ -92,6 +95,7 @@ impl Effect {
             | Self::Download
             | Self::TokenExchange
             | Self::OwnStatus
+            | Self::Use(_)
             | Self::ReadForge { .. } => None,
             Self::Read { repo }
             | Self::PreparePush { repo }
@@ -180,6 +184,7 @@ impl fmt::Display for Effect {
             Self::Tunnel => write!(f, "a tunnel"),
             Self::OwnStatus => write!(f, "a read of the task's own status"),
             Self::Undo { repo, of } => write!(f, "the undo of {of} in {repo}"),
+            Self::Use(asked) => asked.fmt(f),
             Self::Download => write!(f, "a download"),
             Self::TokenExchange => write!(f, "a token exchange"),
             Self::ReadForge { .. } => write!(f, "a read of the forge"),

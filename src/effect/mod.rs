@@ -19,6 +19,8 @@ mod rfc3339;
 pub mod secrets;
 mod service;
 mod target;
+mod url;
+mod uses;
 
 pub use act::{Act, Extras, Item, Names, PullRequestEdit, ReviewVerdict};
 pub use changed::ChangedPaths;
@@ -35,5 +37,7 @@ pub use refusal::{Code, Refusal};
 pub use remote::Remote;
 pub use revision::Revision;
 pub use rfc3339::Rfc3339;
-pub use service::{IDEMPOTENCY_KEY, ProviderKeys, Service, ServiceKind};
+pub use service::{Home, IDEMPOTENCY_KEY, ProviderKeys, Service, ServiceKind};
 pub use target::{Target, decoded};
+pub use url::{base_url, fetched_from};
+pub use uses::{IssueKey, ModelCall, Use};

@@ -20,6 +20,14 @@ pub struct Service {
     /// Only a service that the operator declared has a credential or a private address.
     pub declared: bool,
     pub idempotency: Option<ProviderKeys>,
+    pub home: Home,
+}
+
+/// Where in a cloud a grant goes that names no place.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Home {
+    pub project: Option<String>,
+    pub region: Option<String>,
 }
 
 /// The provider applies a write only once for each key in `header`, for as long as `retention`.
@@ -60,6 +68,37 @@ pub enum ServiceKind {
     Http,
     /// A host and port that only tunnels reach.
     Tcp,
+    Anthropic,
+    OpenAi,
+    Gemini,
+    Vertex,
+    Bedrock,
+    /// A Python package index.
+    #[serde(alias = "python", alias = "pypi")]
+    Pip,
+    Npm,
+    /// A sparse Cargo index.
+    Cargo,
+    /// A Go module proxy.
+    Go,
+    /// A Go checksum database.
+    SumDb,
+    #[serde(alias = "gradle")]
+    Maven,
+    Apt,
+    Jira,
+}
+
+impl ServiceKind {
+    pub fn is_model(self) -> bool {
+        use ServiceKind::{Anthropic, Bedrock, Gemini, OpenAi, Vertex};
+        matches!(self, Anthropic | OpenAi | Gemini | Vertex | Bedrock)
+    }
+
+    pub fn is_registry(self) -> bool {
+        use ServiceKind::{Apt, Cargo, Go, Maven, Npm, Pip, SumDb};
+        matches!(self, Pip | Npm | Cargo | Go | SumDb | Maven | Apt)
+    }
 }
 
 impl Service {
@@ -92,6 +131,7 @@ impl Service {
             prefix,
             declared: true,
             idempotency: None,
+            home: Home::default(),
         }
     }
     /// A host that only a grant or a redirect names.
@@ -104,11 +144,18 @@ impl Service {
             prefix: String::new(),
             declared: false,
             idempotency: None,
+            home: Home::default(),
         }
     }
 
     pub fn is_forge(&self) -> bool {
-        !matches!(self.kind, ServiceKind::Http | ServiceKind::Tcp)
+        use ServiceKind::{Git, GitHub, GitLab, Gitea};
+        matches!(self.kind, Gitea | GitHub | GitLab | Git)
+    }
+
+    /// With no final slash.
+    pub fn url(&self) -> String {
+        format!("{}{}", self.origin, self.prefix)
     }
 
     pub fn origins(&self) -> impl Iterator<Item = &Origin> {
@@ -126,7 +173,7 @@ impl Service {
             (None, ServiceKind::Gitea) => (&self.origin, "/api/v1"),
             (None, ServiceKind::GitHub) => (&self.origin, "/api/v3"),
             (None, ServiceKind::GitLab) => (&self.origin, "/api/v4"),
-            (None, ServiceKind::Git | ServiceKind::Http | ServiceKind::Tcp) => (&self.origin, ""),
+            (None, _) => (&self.origin, ""),
         }
     }
 

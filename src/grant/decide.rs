@@ -5,14 +5,16 @@ use std::sync::Arc;
 use super::{
     Budget, Facts, Grant, HttpRule, Needs, OBSERVE, Permit, ReadPermit, RepoRule, Retry, Scope,
     WritePermit, acts, closing::Closable, mcp, push, route::Route, rules::listed, streams,
+    uses::Cost,
 };
-use crate::effect::{Code, Effect, Refusal, Service, quoted};
+use crate::effect::{Code, Effect, Refusal, Service, Use, quoted};
 
 /// What a rule allows, before it is bound to the effect.
 struct Allowance<'g> {
     place: Arc<str>,
     http: Option<&'g Arc<HttpRule>>,
     write: Option<(&'g Budget, Retry)>,
+    meter: Option<&'g Budget>,
 }
 
 /// The only source of a [`Permit`] for an agent's request.
@@ -41,6 +43,7 @@ pub fn decide(
             Chosen::read(streams::websocket(grant, service, path)?).into()
         }
         (Effect::Tunnel, _) => Chosen::read(streams::tunnel(grant, service)?).into(),
+        (Effect::Use(asked), _) => preset(grant, service, asked)?,
         (Effect::OwnStatus, _) => Allowance::read("task".into()),
         (Effect::Download, _) => match &facts.pointed_to {
             Some(rule) => Allowance {
@@ -74,6 +77,7 @@ pub fn decide(
         place: allowance.place,
         http: allowance.http.cloned(),
         anonymous: anonymous.is_some(),
+        meter: allowance.meter.cloned(),
     };
     Ok(match allowance.write {
         None => Permit::Read(ReadPermit(scope)),
@@ -99,6 +103,7 @@ impl<'g> Allowance<'g> {
             place,
             http: None,
             write: None,
+            meter: None,
         }
     }
 
@@ -201,6 +206,20 @@ pub(super) fn choose<'g>(
     }
 }
 
+fn preset<'g>(grant: &'g Grant, service: &Service, asked: &Use) -> Result<Allowance<'g>, Refusal> {
+    let rule = grant.use_of(service);
+    let rule = rule.ok_or_else(|| grant.host_not_granted(&service.origin))?;
+    let place = rule.place.clone();
+    Ok(match rule.check(asked)? {
+        Cost::Nothing => Allowance::read(place),
+        Cost::Metered(budget) => Allowance {
+            meter: Some(budget),
+            ..Allowance::read(place)
+        },
+        Cost::Write(budget, retry) => Allowance::write(place, budget, retry),
+    })
+}
+
 fn in_repo<'g>(
     grant: &Grant,
     repo: &'g RepoRule,
@@ -232,6 +251,7 @@ fn in_repo<'g>(
         | Effect::Mcp(_)
         | Effect::WebSocket { .. }
         | Effect::Tunnel
+        | Effect::Use(_)
         | Effect::Download
         | Effect::OwnStatus
         | Effect::Undo { .. }

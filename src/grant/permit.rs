@@ -34,6 +34,7 @@ pub struct Scope {
     pub(super) http: Option<Arc<HttpRule>>,
     pub(super) anonymous: bool,
     pub(super) conditions: Vec<Arc<Conditions>>,
+    pub(super) meter: Option<Budget>,
 }
 
 /// A count that belongs to the task, whichever attempt spends it.
@@ -111,6 +112,11 @@ impl Scope {
     /// Whether it must go out with no credential, so that it can show only what is public.
     pub fn is_anonymous(&self) -> bool {
         self.anonymous
+    }
+
+    /// The budget that a read is counted against before it is sent.
+    pub fn meter(&self) -> Option<&Budget> {
+        self.meter.as_ref()
     }
 
     pub fn http_rule(&self) -> Option<&Arc<HttpRule>> {

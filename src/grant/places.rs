@@ -44,6 +44,12 @@ impl Places {
 
     fn add(&mut self, place: String, value: &toml::Spanned<DeValue>) {
         match value.get_ref() {
+            // An entry of `use` stands for its table of options, if it has none.
+            DeValue::String(name) if place.starts_with("use[") => {
+                self.0
+                    .entry(format!("preset.{name}"))
+                    .or_insert(value.span());
+            }
             DeValue::Table(table) => self.add_table(&format!("{place}."), table),
             DeValue::Array(entries) => {
                 for (index, entry) in entries.iter().enumerate() {

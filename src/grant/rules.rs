@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    Budget, Checks, Conditions, ContentRules, McpRule, MergeRule, Observing, merge, route::Route,
+    Budget, Checks, Conditions, ContentRules, McpRule, MergeRule, Observing, UseRule, merge,
+    route::Route,
 };
 use crate::effect::{
     Branch, Code, Item, Origin, Refusal, RepoName, Revision, Service, Target, TaskName,
@@ -17,6 +18,7 @@ pub struct Grant {
     pub attempts: Budget,
     pub repos: Vec<RepoRule>,
     pub http: Vec<Arc<HttpRule>>,
+    pub uses: Vec<UseRule>,
     /// Forges whose other repositories may be read, with no credential.
     pub read_public: Vec<Arc<Service>>,
     pub observing: Option<Observing>,
@@ -196,6 +198,7 @@ impl Grant {
         let writing = self.http.iter().filter(|rule| rule.writes());
         of_repos
             .chain(writing.map(|rule| &rule.budget))
+            .chain(self.uses.iter().flat_map(UseRule::budgets))
             .chain([&self.attempts])
     }
 }

@@ -48,6 +48,7 @@ pub fn decide_undo(
         http: None,
         anonymous: false,
         conditions: Vec::new(),
+        meter: None,
     };
     Ok(Permit::Write(WritePermit {
         scope,

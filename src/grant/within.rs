@@ -8,6 +8,7 @@ mod http;
 mod patterns;
 mod push;
 mod repo;
+mod uses;
 
 use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
@@ -71,6 +72,7 @@ pub(super) fn excesses(inner: &Grant, wider: &Grant, outer: Outer) -> (Covering,
         attempts,
         repos,
         http,
+        uses,
         read_public,
         observing,
         // Judged with the rules that have them.
@@ -101,6 +103,7 @@ pub(super) fn excesses(inner: &Grant, wider: &Grant, outer: Outer) -> (Covering,
             .iter()
             .map(|rule| repo::judge(&top, rule, inner, wider)),
     );
+    judged.extend(uses.iter().map(|rule| uses::judge(&top, rule, wider)));
     let mut charges = http::Charges::default();
     judged.extend((http.iter()).map(|rule| http::judge(&top, rule, inner, wider, &mut charges)));
     let excesses = judged.into_iter().filter_map(Result::err);
@@ -113,6 +116,10 @@ impl Excess {
         let part = self.key.split('.').next().unwrap_or_default();
         match part.split_once('[') {
             Some((list @ "read_public", _)) => list,
+            None if part == "preset" => match self.key.match_indices('.').nth(1) {
+                Some((end, _)) => &self.key[..end],
+                None => &self.key,
+            },
             _ => part,
         }
     }

@@ -10,6 +10,7 @@ mod exceptions;
 mod flow;
 mod grants;
 mod journal;
+mod meter;
 mod minted;
 mod model;
 mod records;

@@ -32,6 +32,7 @@ mod lfs;
 mod limits;
 mod listeners;
 mod manual;
+mod models;
 mod push;
 mod push_files;
 mod push_history;

@@ -6,6 +6,7 @@ mod fill;
 mod merge;
 mod protocols;
 mod repo;
+mod uses;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -50,6 +51,12 @@ pub struct GrantFile {
     /// For a first run: reads that no rule lists pass without a credential, and are noted for `learn`.
     #[serde(default)]
     observe: bool,
+    /// Presets, such as "anthropic" or "npm", and services of the settings that have a preset's kind.
+    #[serde(default, rename = "use")]
+    uses: Vec<Text>,
+    /// Options for the entries of `use`, by name.
+    #[serde(default)]
+    preset: uses::PresetTables,
     /// Repositories. Naming one grants reading it; each table below it allows a kind of write.
     #[serde(default)]
     repo: Vec<RepoTable>,
@@ -117,6 +124,7 @@ impl GrantFile {
             .iter()
             .try_for_each(|table| reader.add_http(table))?;
         (file.http.iter()).try_for_each(|table| reader.check_tunnel(table))?;
+        let uses = reader.uses(&file.uses, &file.preset)?;
         let read_public = file
             .read_public
             .iter()
@@ -141,6 +149,7 @@ impl GrantFile {
             attempts: budget("attempts", "task", "attempts", file.attempts.unwrap_or(10)),
             repos: reader.repos,
             http: reader.http,
+            uses,
             read_public,
             observing,
             conditions: reader.conditions,
@@ -170,7 +179,12 @@ impl Reader<'_> {
     fn forge(&mut self, name: &Text) -> Result<Arc<Service>, Mistake> {
         let service = self.declared_service(name)?;
         if !service.is_forge() {
-            let message = format!("{} is of kind \"http\"; name it in [[http]]", service.name);
+            let message = match service.kind {
+                ServiceKind::Http | ServiceKind::Tcp => {
+                    format!("{} is of kind \"http\"; name it in [[http]]", service.name)
+                }
+                _ => format!("{} is not a forge; name it in `use`", service.name),
+            };
             return Err(Mistake::at(name.span(), message));
         }
         Ok(service)
@@ -254,6 +268,10 @@ impl Reader<'_> {
                 "{} is a forge; name its repositories in [[repo]]",
                 service.name
             );
+            return Err(Mistake::at(spanned.span(), message));
+        }
+        if super::Preset::of(service.kind).is_some() {
+            let message = format!("{} has a preset; name it in `use`", service.name);
             return Err(Mistake::at(spanned.span(), message));
         }
         let place = format!("http[{}]", self.http.len());
