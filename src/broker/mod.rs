@@ -36,6 +36,7 @@ mod tips;
 mod trail;
 mod undo;
 mod vouchers;
+mod webhook;
 mod write;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -50,6 +51,7 @@ pub use ceiling::ReadCeiling;
 pub use endpoint::{Declared, Endpoints};
 pub use grants::{GrantError, NewGrant};
 pub use identify::{Caller, Tunnel};
+pub use webhook::Webhook;
 
 use crate::{
     credential::{Known, TokenKey},
@@ -80,6 +82,7 @@ pub struct Broker {
     /// Writes that go on although their client has left.
     unattended: TaskTracker,
     new_unknown: Notify,
+    webhook: Option<Webhook>,
     new_waiting: Notify,
     approvals_changed: Notify,
 }
@@ -96,6 +99,7 @@ pub struct Parts {
     pub audit: Audit,
     pub tokens: TokenKey,
     pub secrets: Arc<Known>,
+    pub webhook: Option<Webhook>,
 }
 
 impl Broker {
@@ -109,6 +113,7 @@ impl Broker {
             flights: Arc::default(),
             unattended: TaskTracker::new(),
             new_unknown: Notify::new(),
+            webhook: parts.webhook,
             new_waiting: Notify::new(),
             approvals_changed: Notify::new(),
             limits: parts.limits,
@@ -133,7 +138,12 @@ impl Broker {
 
     /// All that happens without a request, for as long as it is polled.
     pub async fn keep_house(self: Arc<Self>) {
-        tokio::join!(self.let_go(), self.reconcile_in_background(), self.expire());
+        tokio::join!(
+            self.let_go(),
+            self.reconcile_in_background(),
+            self.expire(),
+            self.announce()
+        );
     }
 
     async fn expire(&self) {

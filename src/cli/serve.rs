@@ -122,6 +122,10 @@ async fn assemble(settings: &Settings) -> anyhow::Result<Arc<Proxy>> {
     )
     .await?;
     commons.vault.report_orphans().await?;
+    let webhook = match &settings.webhook {
+        Some(webhook) => Some(webhook.open(&commons, None).await?),
+        None => None,
+    };
     let endpoints = Endpoints::new(declared, commons.public_tls, commons.network, limits)
         .map_err(|error| anyhow!(error))?;
     let broker = Broker::new(Parts {
@@ -135,6 +139,7 @@ async fn assemble(settings: &Settings) -> anyhow::Result<Arc<Proxy>> {
         secrets: commons.known,
         tokens: state.token_key()?,
         endpoints,
+        webhook,
     });
     Ok(Proxy::new(broker, authority))
 }

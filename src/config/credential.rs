@@ -56,7 +56,7 @@ pub struct CredentialTable {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-struct SecretTable {
+pub struct SecretTable {
     /// The variable of `serve` that holds the secret.
     env: Option<String>,
     /// The file that holds the secret.
@@ -216,7 +216,7 @@ impl CredentialTable {
 }
 
 impl SecretTable {
-    fn read(self, folder: &Path) -> Read<Source> {
+    pub fn read(self, folder: &Path) -> Read<Source> {
         let is_variable = |name: &str| {
             name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
                 && (name.bytes()).all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')

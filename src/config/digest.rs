@@ -6,7 +6,14 @@ use super::Settings;
 use crate::{effect::Digest, ledger::Policy};
 
 /// They say where the broker lives, or name what has a digest of its own.
-const NOT_DECIDING: [&str; 5] = ["state_dir", "listen", "advertise", "store", "ceiling"];
+const NOT_DECIDING: [&str; 6] = [
+    "webhook",
+    "state_dir",
+    "listen",
+    "advertise",
+    "store",
+    "ceiling",
+];
 
 impl Settings {
     pub fn policy(&self) -> Policy {

@@ -9,6 +9,7 @@ mod preset;
 mod schema;
 mod service;
 mod state;
+mod webhook;
 
 use std::{
     collections::BTreeMap,
@@ -42,6 +43,7 @@ pub struct Settings {
     ceiling: Option<PathBuf>,
     pub limits: Limits,
     pub services: Vec<ServiceSettings>,
+    pub webhook: Option<webhook::WebhookSettings>,
     digest: Digest,
 }
 
@@ -64,6 +66,8 @@ pub struct SettingsFile {
     ceiling: Option<PathBuf>,
     /// Bounds on work. Sizes are in bytes, and times are like "30s".
     limits: Limits,
+    /// Told whenever a write starts to wait for approval.
+    webhook: Option<webhook::WebhookTable>,
     /// The upstreams that grants name. "github" and "gitlab" are built in.
     services: BTreeMap<Spanned<String>, service::ServiceTable>,
 }
@@ -131,6 +135,7 @@ impl Settings {
             refuse_on_connect: file.refuse_on_connect,
             ceiling: file.ceiling.map(|path| resolve(folder, &path)),
             limits: file.limits,
+            webhook: file.webhook.map(|table| table.read(folder)).transpose()?,
             digest: digest::deciding_settings(text)?,
             services: (file
                 .services

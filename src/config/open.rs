@@ -142,7 +142,7 @@ impl Dialling {
         Ok(trust.client_config()?)
     }
 
-    fn upstream(self, origin: &Origin, commons: &Commons) -> anyhow::Result<Upstream> {
+    pub(super) fn upstream(self, origin: &Origin, commons: &Commons) -> anyhow::Result<Upstream> {
         let destination = Destination {
             origin: origin.clone(),
             tls: self.tls(commons)?,

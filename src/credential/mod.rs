@@ -24,7 +24,7 @@ use mint::Mint;
 pub use placed::{Credential, Placement};
 pub use range::AskedRange;
 pub use scrub::Scrubber;
-pub use source::Source;
+pub use source::{Secret, Source};
 pub use token::{TokenKey, mask_tokens};
 
 use crate::effect::{Code, Refusal};

@@ -7,6 +7,7 @@
 
 mod support;
 
+mod approvals;
 mod authority;
 mod budgets;
 mod closing;
@@ -32,6 +33,7 @@ mod lfs;
 mod limits;
 mod listeners;
 mod manual;
+mod merges;
 mod models;
 mod push;
 mod push_files;

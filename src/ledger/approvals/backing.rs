@@ -60,6 +60,8 @@ pub fn find(
     let given = Given::load(records, &intent.task)?;
     let progress = given.progress(waiting, task, Some(effect), now);
     let waiting = &progress.waiting;
+    let exhausted = (intent.permit.budget()).and_then(|budget| task.exhausted(budget));
+    let is_resent = records.get::<EffectRecord>(effect)?.is_some();
     let refusal = match progress.state {
         Readiness::Approved => {
             let asked_at = earlier.map(|earlier| earlier.asked_at);
@@ -70,13 +72,7 @@ pub fn find(
             Refusal::new(Code::StaleRevision, message).next("Send the same request again.")
         }
         // People are not asked to approve what could not be sent.
-        _ if let Some(refusal) = intent
-            .permit
-            .budget()
-            .and_then(|budget| task.exhausted(budget)) =>
-        {
-            return Ok(Err(refusal));
-        }
+        _ if let Some(refusal) = exhausted.filter(|_| !is_resent) => return Ok(Err(refusal)),
         _ if waiting.needs > 0 && !enlist(records, waiting, task, earlier.is_none())? => {
             let message = format!("This task has {MOST_PENDING} requests waiting for approval.");
             Refusal::new(Code::BudgetExhausted, message)

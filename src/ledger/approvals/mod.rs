@@ -66,11 +66,13 @@ impl Ledger {
         .await
     }
 
-    /// The requests that have not passed, oldest first: one task's, or every task's.
+    /// The requests that may yet pass, oldest first: one task's, or every task's.
     pub async fn pending(&self, task: Option<TaskName>, now: Timestamp) -> Result<Vec<Progress>> {
         self.read(move |records| {
             let prefix = task.map(|task| key(&task, "")).unwrap_or_default();
-            progress::of(records, pending(records, &prefix)?, now)
+            let mut all = progress::of(records, pending(records, &prefix)?, now)?;
+            all.retain(|progress| progress.state != Readiness::Outdated);
+            Ok(all)
         })
         .await
     }

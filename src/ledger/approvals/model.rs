@@ -132,7 +132,7 @@ pub enum Readiness {
     AwaitsChecks,
     Approved,
     Rejected,
-    /// The task's branch has moved on.
+    /// The task's branch has moved on, or is merged.
     Outdated,
     Passed,
 }

@@ -135,6 +135,7 @@ impl Waiting {
         let repo = self.effect.repo().map(|repo| repo.key(&self.service));
         let repo = repo.and_then(|key| task.repos.get(&key));
         let state = repo.and_then(|repo| repo.branches.get(&branch));
-        state.is_none_or(|state| state.expected != checked)
+        let is_merged = matches!((self.effect.act(), repo), (Some(Act::Merge(merge)), Some(repo)) if repo.own.merged.contains(&merge.number));
+        is_merged || state.is_none_or(|state| state.expected != checked)
     }
 }

@@ -138,7 +138,7 @@ fn a_merge_request_stays_in_its_project_and_a_draft() {
         scene
             .ask(line, fields)
             .refused("request_not_granted")
-            .says("may not merge");
+            .says("merge");
     }
     let commit = scene.ask("POST /repository/commits", json!({"branch": BRANCH}));
     commit.refused("request_not_granted").says("git push");

@@ -37,6 +37,8 @@ struct Record {
 pub enum Fault {
     /// The write is applied and answered. Of use with [`Mock::hold`].
     None,
+    /// The same, but [`Mock::hold`] stalls it before it is applied.
+    Delay,
     /// The connection drops before the write is applied.
     LoseRequest,
     /// The write is applied, then the connection drops.
@@ -170,21 +172,30 @@ impl Held {
     }
 }
 
+impl Pause {
+    fn wait(self) {
+        let _ = self.arrived.send(());
+        let _ = self.release.recv();
+    }
+}
+
 impl Record {
     fn handle(&self, request: Request<Bytes>, handler: &impl Handler) -> Answer {
         self.seen.lock().push(request.clone());
         let planned = is_write(&request).then(|| self.faults.lock().pop_front());
-        let (fault, pause) = planned.flatten().unwrap_or((Fault::None, None));
+        let (fault, mut pause) = planned.flatten().unwrap_or((Fault::None, None));
+        if let Some(pause) = pause.take_if(|_| matches!(fault, Fault::Delay)) {
+            pause.wait();
+        }
         let at_once = self.at_once.fetch_add(1, Ordering::SeqCst) + 1;
         self.most_at_once.fetch_max(at_once, Ordering::SeqCst);
         let applied = (!matches!(fault, Fault::LoseRequest)).then(|| handler(request));
         self.at_once.fetch_sub(1, Ordering::SeqCst);
-        if let Some(Pause { arrived, release }) = pause {
-            let _ = arrived.send(());
-            let _ = release.recv();
+        if let Some(pause) = pause {
+            pause.wait();
         }
         match (fault, applied) {
-            (Fault::None, Some(answer)) => answer,
+            (Fault::None | Fault::Delay, Some(answer)) => answer,
             (Fault::Status(status), _) => answer(status, &[], "A fault was arranged.\n"),
             _ => bail!("dropping the connection"),
         }

@@ -9,6 +9,7 @@
 //!
 //! `cargo test --lib ledger::tests::model -- --nocapture` prints the counts and the faults found.
 
+mod merging;
 mod transitions;
 mod world;
 

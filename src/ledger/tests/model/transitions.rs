@@ -89,8 +89,7 @@ impl Transitions {
             let mut entries = self.ledgers.lock().get_index(ledger).unwrap().0.clone();
             let next = id(self.states(ledger).len());
             let (verdict, mut changes) = run(&entries, |records| self.apply(records, call, next));
-            // No transition depends on the journal, which would set apart every order of events.
-            changes.retain(|key, _| !key.starts_with("step/") && !key.starts_with("tally/"));
+            forget_journal(&mut changes);
             changes.retain(|key, _| match self.flaw {
                 Some(Flaw::Forgets(table)) => !key.starts_with(table),
                 Some(Flaw::Freezes(table)) => {
@@ -188,7 +187,12 @@ impl Transitions {
     }
 }
 
-fn run<T>(
+/// No transition depends on the journal, which would set apart every order of events.
+pub fn forget_journal(changes: &mut Changes) {
+    changes.retain(|key, _| !key.starts_with("step/") && !key.starts_with("tally/"));
+}
+
+pub fn run<T>(
     entries: &Entries,
     transition: impl FnOnce(&mut Records<'_>) -> Result<T>,
 ) -> (T, Changes) {

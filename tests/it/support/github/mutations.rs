@@ -95,7 +95,7 @@ fn as_rest(state: &State, mutation: &str, input: &Value) -> Option<(&'static str
         "reopenPullRequest" => ("pulls/update", json!({"state": "open"})),
         "markPullRequestReadyForReview" => ("pulls/update", json!({"draft": false})),
         "convertPullRequestToDraft" => ("pulls/update", json!({"draft": true})),
-        "mergePullRequest" => ("pulls/merge", json!({})),
+        "mergePullRequest" => ("pulls/merge", json!({"sha": input["expectedHeadOid"]})),
         "rerequestCheckSuite" => ("actions/re-run-workflow", json!({})),
         "createIssue" => ("issues/create", json!({})),
         "addComment" => ("issues/create-comment", json!({})),

@@ -157,7 +157,7 @@ fn read(state: &mut State, operation: &str, repo: &str, path: &[&str]) -> Option
         "actions/list-jobs-for-workflow-run" => {
             json!({"total_count": 1, "jobs": [job(&one(state, Kind::Run, 0)?)]})
         }
-        _ => json!({}),
+        _ => state.shown.get(operation).cloned().unwrap_or(json!({})),
     })
 }
 

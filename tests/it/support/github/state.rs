@@ -1,5 +1,6 @@
 //! What the stand-in holds, in the form that the REST API shows, and the writes that change it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -36,6 +37,8 @@ pub struct State {
     pub api: String,
     pub disk: Arc<Shell>,
     pub misfits: Vec<String>,
+    /// Answers that a test has set, by the id of the operation that reads them.
+    pub shown: HashMap<&'static str, Value>,
     /// Each with its repository's name. An object's id is its place here, counted from 1.
     pub objects: Vec<(Kind, String, Value)>,
 }
@@ -47,6 +50,7 @@ impl State {
             api,
             disk: disk.into(),
             misfits: Vec::new(),
+            shown: HashMap::new(),
             objects: Vec::new(),
         };
         for login in [ROBOT, "someone", "reviewer", "outsider"] {
@@ -170,6 +174,7 @@ impl State {
                 run["run_attempt"] = (run["run_attempt"].as_u64()? + 1).into();
                 json!({})
             }
+            "pulls/merge" => return self.land(repo, path[0], &body["sha"]),
             "issues/delete-comment" => {
                 let id: usize = self.find(repo, Kind::Comment, path[0])?["id"]
                     .as_u64()?
@@ -201,6 +206,25 @@ impl State {
             }
         };
         Some((201, created))
+    }
+
+    /// Every method ends as a fast-forward.
+    fn land(&mut self, repo: &str, number: &str, pinned: &Value) -> Option<(u16, Value)> {
+        let pull = self.find(repo, Kind::Item, number)?.clone();
+        let tip = self.tip(repo, &text(&pull["head"]["ref"]))?;
+        if pinned.as_str().is_some_and(|pinned| pinned != tip) {
+            return Some((409, json!({"message": "Head branch was modified."})));
+        }
+        self.git(
+            repo,
+            &format!("branch -f {} {tip}", text(&pull["base"]["ref"])),
+        )?;
+        let merged = json!({"merged": true, "state": "closed", "merge_commit_sha": tip});
+        merge(self.find(repo, Kind::Item, number)?, &merged);
+        Some((
+            200,
+            json!({"merged": true, "sha": tip, "message": "Merged."}),
+        ))
     }
 
     fn propose(&mut self, repo: &str, mut pull: Value) -> Option<Value> {
@@ -265,7 +289,6 @@ fn change(item: &mut Value, operation: &str, path: &[&str], body: &Value) -> Opt
             }
             return Some(merge(item, &body));
         }
-        "pulls/merge" => return Some(merge(item, &json!({"merged": true, "state": "closed"}))),
         "issues/add-labels" => ("labels", labels, Vec::new()),
         "issues/set-labels" | "issues/remove-all-labels" => {
             ("labels", labels, item["labels"].as_array()?.clone())

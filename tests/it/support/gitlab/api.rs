@@ -24,6 +24,8 @@ pub struct Api {
     last_id: u64,
     pub commands: Vec<String>,
     pub failing: Vec<String>,
+    /// Answers that a test has set, by the last segment of their path.
+    pub shown: BTreeMap<&'static str, Value>,
 }
 
 /// One request, as far as it is about a project.
@@ -42,6 +44,7 @@ impl Api {
             last_id: 100,
             commands: Vec::new(),
             failing: Vec::new(),
+            shown: BTreeMap::new(),
         }
     }
 
@@ -117,6 +120,7 @@ impl Api {
         let project = call.project;
         match *path {
             [] => Some(self.project(project)),
+            [.., last] if self.shown.contains_key(last) => self.shown.get(last).cloned(),
             ["jobs", id, "trace"] => Some(format!("Job {id}: 1 test failed\n").into()),
             ["pipelines", id, "jobs"] => Some(json!([self.entry(project, &["jobs"], id)?])),
             ["pipelines", "latest"] => self.read(call, &["pipelines"])?.get(0).cloned(),
@@ -169,6 +173,11 @@ impl Api {
                 let mut notes = self.list(project, &[kind, number, "notes"]).iter_mut();
                 apply(notes.find(|note| note["thread"] == *thread)?, fields);
                 self.read(call, path)
+            }
+            ("PUT", ["merge_requests", number, "merge"]) => {
+                let request = self.entry(project, &["merge_requests"], number)?;
+                request["state"] = "merged".into();
+                Some(request.clone())
             }
             ("DELETE", [list @ .., id]) => {
                 let gone = self.entry(project, list, id)?.clone();

@@ -115,6 +115,11 @@ impl GitLab {
         self.api.lock().run(&encoded(repo), name, tag)
     }
 
+    /// Answers every read whose path ends in this segment.
+    pub fn show(&self, segment: &'static str, answer: Value) {
+        self.api.lock().shown.insert(segment, answer);
+    }
+
     /// Answers the next requests for `path` with 502.
     pub fn fail_reads(&self, path: &str, times: usize) {
         self.api.lock().failing = vec![path.to_owned(); times];
