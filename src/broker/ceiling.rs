@@ -39,7 +39,7 @@ impl Broker {
         Ok(Terms { excepted, policy })
     }
 
-    fn ceiling(&self) -> Result<Option<Arc<Ceiling>>, GrantError> {
+    pub(super) fn ceiling(&self) -> Result<Option<Arc<Ceiling>>, GrantError> {
         let read = self.ceiling.as_ref().map(|read| read());
         read.transpose().map_err(GrantError::Ceiling)
     }

@@ -89,7 +89,9 @@ impl Broker {
         grant: &Grant,
         lineage: Option<&Lineage>,
     ) -> Result<(), GrantError> {
-        let mut elsewhere = BTreeSet::new();
+        let ceiling = self.ceiling()?;
+        let mut elsewhere =
+            BTreeSet::from_iter(ceiling.iter().flat_map(|all| all.labels()).cloned());
         for task in std::iter::once(&grant.task).chain(lineage.map(|joined| &joined.parent)) {
             elsewhere.append(&mut self.ledger.labels_in_use(task.clone()).await?);
         }

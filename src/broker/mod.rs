@@ -8,6 +8,7 @@ mod binding;
 mod ceiling;
 mod classify;
 mod endpoint;
+mod explain;
 mod flights;
 mod flow;
 mod grants;
@@ -31,6 +32,7 @@ mod settle;
 mod several;
 mod status;
 mod stream;
+mod supposed;
 mod switch;
 mod tips;
 mod trail;
@@ -49,8 +51,10 @@ pub use approvals::ApprovalError;
 pub use binding::Binding;
 pub use ceiling::ReadCeiling;
 pub use endpoint::{Declared, Endpoints};
+pub use explain::{Explainer, Explanation, Finding};
 pub use grants::{GrantError, NewGrant};
 pub use identify::{Caller, Tunnel};
+pub use supposed::{PushedRef, Supposed};
 pub use webhook::Webhook;
 
 use crate::{

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     dialect::git::read_refs,
-    effect::{Act, Code, Digest, Effect, RefUpdate, Refusal},
+    effect::{Act, Code, Digest, Effect, RefUpdate, Refusal, secrets::Scanner},
     grant::{Base, BranchState, Facts, PushRule, RepoRule},
     ledger::{EffectRecord, RepoRecord},
     pack::Spooled,
@@ -43,18 +43,7 @@ impl Exchange<'_> {
         repo: &RepoRule,
         facts: &mut Facts,
     ) -> Result<(), Refusal> {
-        if effect
-            .texts()
-            .iter()
-            .map(|(_, text)| text.len())
-            .sum::<usize>()
-            > MOST_TEXT_BYTES
-        {
-            return Err(Refusal::new(
-                Code::TooLarge,
-                format!("The text is past the limit of {MOST_TEXT_BYTES} bytes."),
-            ));
-        }
+        facts.secrets = secrets_in(effect, &self.broker.secrets.scanner())?;
         if let Some(Act::Merge(merge)) = effect.act() {
             self.observe_merge(access, repo, merge, facts).await?;
         }
@@ -62,13 +51,6 @@ impl Exchange<'_> {
         facts.own = record.own;
         facts.branch = (repo.push.as_ref())
             .and_then(|push| record.branches.get(&push.branch.full_ref()).copied());
-        let scanner = self.broker.secrets.scanner();
-        for (field, text) in effect.texts() {
-            let rules = scanner
-                .find(text.as_bytes())
-                .map(|found| (field, found.rule));
-            facts.secrets.extend(rules.take(20));
-        }
         match (effect, &repo.push, facts.branch) {
             (_, Some(rule), Some(state)) if let Some(updates) = effect.updates(None) => {
                 if let Ok(update) = rule.only_update(&updates) {
@@ -203,4 +185,23 @@ impl Exchange<'_> {
             .map(|(rule, _)| ("LFS object", rule))
             .collect())
     }
+}
+
+/// In the text that the agent wrote: each field, and the rule that found one there.
+pub fn secrets_in(
+    effect: &Effect,
+    scanner: &Scanner,
+) -> Result<Vec<(&'static str, &'static str)>, Refusal> {
+    let texts = effect.texts();
+    if texts.iter().map(|(_, text)| text.len()).sum::<usize>() > MOST_TEXT_BYTES {
+        let message = format!("The text is past the limit of {MOST_TEXT_BYTES} bytes.");
+        return Err(Refusal::new(Code::TooLarge, message));
+    }
+    let found = texts.into_iter().flat_map(|(field, text)| {
+        let found = scanner.find(text.as_bytes()).take(20);
+        found.map(move |found| (field, found.rule))
+    });
+    let mut found = Vec::from_iter(found);
+    found.dedup();
+    Ok(found)
 }

@@ -50,6 +50,24 @@ pub enum Bound {
     Pack,
 }
 
+impl Bound {
+    pub fn check(self, size: u64, limits: &Limits) -> Result<(), Refusal> {
+        let (limit, setting) = match self {
+            Bound::Inspected => (limits.inspected_body_bytes, "inspected_body_bytes"),
+            Bound::Write => (limits.write_body_bytes, "write_body_bytes"),
+            Bound::Pack => (limits.push.packed_bytes, "push.packed_bytes"),
+        };
+        if size > limit {
+            return Err(Refusal::too_large(
+                "The request's body",
+                format!("{limit} bytes"),
+                setting,
+            ));
+        }
+        Ok(())
+    }
+}
+
 /// How to read a body that may carry a credential.
 pub enum Syntax<'a> {
     Opaque,
@@ -148,7 +166,7 @@ impl Payload {
             bound,
             limits,
         };
-        sink.check(self.body.size_hint().lower())?;
+        bound.check(self.body.size_hint().lower(), limits)?;
         match syntax {
             Syntax::Opaque => {
                 while let Some(chunk) = self.next().await? {
@@ -264,24 +282,9 @@ impl Sink<'_> {
 
     /// Left out of the digest: clients choose a new boundary for each try.
     async fn write_framing(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
-        self.check(self.spool.size() + bytes.len() as u64)?;
+        self.bound
+            .check(self.spool.size() + bytes.len() as u64, self.limits)?;
         self.spool.write(bytes).await
-    }
-
-    fn check(&self, size: u64) -> Result<(), Refusal> {
-        let (limit, setting) = match self.bound {
-            Bound::Inspected => (self.limits.inspected_body_bytes, "inspected_body_bytes"),
-            Bound::Write => (self.limits.write_body_bytes, "write_body_bytes"),
-            Bound::Pack => (self.limits.push.packed_bytes, "push.packed_bytes"),
-        };
-        if size > limit {
-            return Err(Refusal::too_large(
-                "The request's body",
-                format!("{limit} bytes"),
-                setting,
-            ));
-        }
-        Ok(())
     }
 }
 

@@ -15,15 +15,8 @@ use crate::{
 impl Exchange<'_> {
     /// From the ledger alone: an agent can't make the broker ask the forge this way.
     pub async fn own_status(&self, request: &Request) -> Result<Answer, Refusal> {
-        if let Some(id) = request.target.path().strip_prefix("/approvals/")
-            && request.is_get()
-        {
+        if let Some(id) = own_route(request)? {
             return self.await_approval(id, request).await;
-        }
-        if !request.is_get() || !matches!(request.target.path(), "/" | "/task") {
-            return Err(Refusal::not_granted(format!(
-                "{OWN_HOST} answers only GET /task and GET /approvals/ID."
-            )));
         }
         let _turn = self.session.share.inspections.acquire().await;
         let view = self
@@ -32,6 +25,18 @@ impl Exchange<'_> {
             .await?;
         Ok(Answer::json(StatusCode::OK, &serde_json::json!(view)))
     }
+}
+
+/// Gives the id, if the request is about an approval.
+pub fn own_route(request: &Request) -> Result<Option<&str>, Refusal> {
+    let path = request.target.path();
+    let id = path.strip_prefix("/approvals/");
+    if !request.is_get() || id.is_none() && !matches!(path, "/" | "/task") {
+        return Err(Refusal::not_granted(format!(
+            "{OWN_HOST} answers only GET /task and GET /approvals/ID."
+        )));
+    }
+    Ok(id)
 }
 
 impl Broker {

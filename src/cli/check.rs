@@ -1,11 +1,14 @@
 //! `effectgate check`
 
-use std::{io::Write, path::Path};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::anyhow;
 use clap::Args;
 
-use super::grant::FileArgs;
+use super::grant::{FileArgs, assignment};
 use crate::{
     admin::{Client, api::CheckGrant},
     config::{Settings, SettingsFile, schema_of},
@@ -14,16 +17,29 @@ use crate::{
 
 #[derive(Args)]
 pub struct Command {
-    #[command(flatten)]
-    file: FileArgs,
+    #[arg(required_unless_present = "cases")]
+    file: Option<PathBuf>,
+    /// Fill ${NAME} in the grant's strings, as a literal
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
+    values: Vec<(String, String)>,
+    /// Run this table of requests against the grant, offline, and fail unless each gets its verdict
+    #[arg(long, value_name = "FILE")]
+    cases: Option<PathBuf>,
 }
 
 impl Command {
     pub async fn run(self, config: Option<&Path>, out: &mut impl Write) -> anyhow::Result<()> {
-        let file = self.file.read()?;
+        let values = self.values;
+        if let Some(cases) = &self.cases {
+            return super::cases::run(cases, self.file, values, &Settings::load(config)?, out)
+                .await;
+        }
+        let file = self.file.unwrap_or_default();
+        let args = FileArgs { file, values };
+        let file = args.read()?;
         let name = file.name.clone();
         if is_settings(&file.source.text) {
-            let services = Settings::load(Some(&self.file.file))?.service_names();
+            let services = Settings::load(Some(&args.file))?.service_names();
             writeln!(out, "{name}: valid settings; services: {services}")?;
             writeln!(
                 out,

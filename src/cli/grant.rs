@@ -41,7 +41,7 @@ pub struct FileArgs {
     pub file: PathBuf,
     /// Fill ${NAME} in the grant's strings, as a literal
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
-    values: Vec<(String, String)>,
+    pub values: Vec<(String, String)>,
 }
 
 impl Command {
@@ -108,7 +108,7 @@ impl FileArgs {
     }
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
 }

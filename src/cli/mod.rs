@@ -2,9 +2,11 @@
 
 mod approve;
 mod attest;
+mod cases;
 mod check;
 mod describe;
 mod effects;
+mod explain;
 mod grant;
 mod schema;
 mod serve;
@@ -53,6 +55,8 @@ enum Command {
     Writes(writes::Command),
     /// Validate a grant or settings file
     Check(check::Command),
+    /// Say offline what a request would get under a grant, and why
+    Explain(Box<explain::Command>),
     /// Print the JSON Schema of a kind of file, for editors
     Schema(schema::Command),
     /// Print the OpenAPI description of the admin API
@@ -114,6 +118,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         }
         Command::Openapi => print_json(&crate::admin::api::description(), out),
         Command::Writes(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
+        Command::Explain(command) => {
+            runtime()?.block_on(command.run(&Settings::load(config)?, out))
+        }
         Command::Task(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Schema(command) => command.run(out),
         Command::Approve(command) => {

@@ -110,7 +110,7 @@ impl ServiceSettings {
         Ok(Provider::Minted(mint))
     }
 
-    fn token_urls(&self) -> Vec<TokenUrl> {
+    pub fn token_urls(&self) -> Vec<TokenUrl> {
         let is_on_google = self.service.origin.host().ends_with(".googleapis.com");
         let google = || GOOGLE_TOKEN_URLS.into_iter().filter_map(url).collect();
         let urls = match &self.credential {

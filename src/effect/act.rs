@@ -210,6 +210,15 @@ impl Act {
         }
     }
 
+    /// What it sets on the way, if it is of a kind that can.
+    pub fn extras(&self) -> Option<&Extras> {
+        match self {
+            Self::PullRequest { extras, .. } | Self::Issue { extras, .. } => Some(extras),
+            Self::EditPullRequest { edit, .. } => Some(&edit.extras),
+            _ => None,
+        }
+    }
+
     /// Whether it makes something new, which then carries a marker.
     pub fn creates(&self) -> bool {
         self.is_remark() || matches!(self, Self::PullRequest { .. } | Self::Issue { .. })

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Facts, Grant, HttpRule, Mistake, Rate, RepoRule, Route, Scope, rules::listed};
-use crate::effect::{Code, Effect, Refusal, RepoName, Service, TaskName, quoted};
+use crate::effect::{Act, Code, Effect, Refusal, RepoName, Service, TaskName, quoted};
 
 /// A name for where data came from, such as `private`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -129,9 +129,17 @@ impl Grant {
             Effect::WebSocket { path } => places.extend(fitting("GET", path)),
             _ => {}
         }
+        // What is set on the way needs its own rule, and so that rule must be open.
+        let extras = effect.act().and_then(Act::extras).zip(places.last());
+        let on_the_way = extras.into_iter().flat_map(|(extras, repo)| {
+            [(&extras.labels, "label"), (&extras.reviewers, "reviewers")]
+                .into_iter()
+                .filter(|(names, _)| !names.is_empty())
+                .flat_map(move |(_, table)| self.conditions_at(&format!("{repo}.{table}")))
+        });
         let mut seen = BTreeSet::new();
-        let own = places.into_iter().filter_map(|at| self.conditions_at(at));
-        own.chain(&facts.pointed_under)
+        let own = places.iter().filter_map(|at| self.conditions_at(at));
+        (own.chain(on_the_way).chain(&facts.pointed_under))
             .filter(|rule| seen.insert(&rule.place))
             .cloned()
             .collect()

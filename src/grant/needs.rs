@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Budget, Facts, RepoRule};
-use crate::effect::{Act, Effect, Extras, PullRequestEdit, Refusal, Revision};
+use crate::effect::{Act, Effect, Extras, Refusal, Revision};
 
 #[derive(Debug, Default)]
 pub struct Needs {
@@ -91,13 +91,7 @@ impl Needs {
     }
 
     fn add_for(&mut self, act: &Act, repo: &RepoRule, facts: &Facts) {
-        if let Act::PullRequest { extras, .. }
-        | Act::Issue { extras, .. }
-        | Act::EditPullRequest {
-            edit: PullRequestEdit { extras, .. },
-            ..
-        } = act
-        {
+        if let Some(extras) = act.extras() {
             self.approvals |= u32::from(extras_need_approval(extras, repo));
         }
         match (act, &repo.pull_request, &repo.merge) {

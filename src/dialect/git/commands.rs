@@ -20,7 +20,7 @@ pub struct Commands {
 }
 
 impl Commands {
-    pub(super) fn own(updates: &[RefUpdate]) -> Self {
+    pub fn own(updates: &[RefUpdate]) -> Self {
         let id = updates.iter().find_map(|update| update.old.or(update.new));
         let hash = id.map(|id| format!("object-format={}", id.id().kind()));
         Self {

@@ -1,0 +1,158 @@
+//! `effectgate check --cases`: a table of requests, each with the verdict that it must get.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    io::Write,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use anyhow::{Context, anyhow, ensure};
+use serde::Deserialize;
+
+use super::{
+    explain::{Scene, describe, explainer, warn_of_labels},
+    grant::FileArgs,
+};
+use crate::{
+    admin::api::GrantFile,
+    broker::{Explanation, Finding},
+    config::{Settings, read_text},
+    effect::{Code, quoted},
+    grant::{Mistake, Spanned},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CasesFile {
+    /// Relative to this file.
+    grant: Option<PathBuf>,
+    #[serde(default)]
+    set: BTreeMap<String, toml::Value>,
+    #[serde(default)]
+    case: Vec<Spanned<Case>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Case {
+    name: Option<String>,
+    request: String,
+    expect: Expected,
+    rule: Option<String>,
+    #[serde(flatten)]
+    scene: Scene,
+}
+
+#[derive(serde_with::DeserializeFromStr)]
+struct Expected(String);
+
+/// `grant` and `values` are from the command line, and go before the file's own.
+pub async fn run(
+    path: &Path,
+    grant: Option<PathBuf>,
+    values: Vec<(String, String)>,
+    settings: &Settings,
+    out: &mut impl Write,
+) -> anyhow::Result<()> {
+    let (name, text) = (path.display().to_string(), read_text(path)?);
+    let shown = |mistake: Mistake| anyhow!(mistake.render(&name, &text));
+    let table: CasesFile = toml::from_str(&text).map_err(|error| shown(error.into()))?;
+    ensure!(!table.case.is_empty(), "{name} has no [[case]]");
+    let file = table.grant_file(path, grant, values)?;
+    let (mut explainers, mut failed) = (BTreeMap::new(), 0);
+    for spanned in &table.case {
+        let (case, is_first) = (spanned.get_ref(), explainers.is_empty());
+        let explainer = match explainers.entry(case.scene.default_branch()?) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let explainer = explainer(&file, settings, new.key().clone())?;
+                new.insert(explainer)
+            }
+        };
+        if is_first {
+            warn_of_labels(explainer, &file);
+        }
+        let at_case = |why: String| shown(Mistake::at(spanned.span(), why));
+        let (method, url) = (case.request.trim().split_once(' '))
+            .ok_or_else(|| at_case("write `request` as a method and a URL".into()))?;
+        let found = case.scene.explain(explainer, method, url.trim()).await;
+        let found = found.map_err(|error| at_case(format!("{error:#}")))?;
+        if !case.is_met_by(&found) {
+            failed += 1;
+            let line = text[..spanned.span().start].matches('\n').count() + 1;
+            let title = quoted(case.name.as_ref().unwrap_or(&case.request));
+            let rule = case.rule.as_ref().map(|rule| format!(" by {rule}"));
+            let (expected, rule) = (&case.expect.0, rule.unwrap_or_default());
+            writeln!(
+                out,
+                "{name}:{line}: {title} expects {expected}{rule}, but gets:"
+            )?;
+            describe(&found, "    ", out)?;
+        }
+    }
+    let all = table.case.len();
+    ensure!(failed == 0, "{name}: {failed} of {all} cases failed");
+    Ok(writeln!(
+        out,
+        "{name}: {all} of {all} cases pass with {}",
+        file.name
+    )?)
+}
+
+impl CasesFile {
+    fn grant_file(
+        &self,
+        path: &Path,
+        grant: Option<PathBuf>,
+        values: Vec<(String, String)>,
+    ) -> anyhow::Result<GrantFile> {
+        let beside = self
+            .grant
+            .as_ref()
+            .map(|grant| path.with_file_name("").join(grant));
+        let file = grant.or(beside).with_context(|| {
+            let path = path.display();
+            format!("{path} names no grant; add grant = \"FILE\", or run: effectgate check GRANT --cases {path}")
+        })?;
+        let mut file = FileArgs { file, values }.read()?;
+        for (name, value) in &self.set {
+            let text = || {
+                value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), str::to_owned)
+            };
+            file.source.values.entry(name.clone()).or_insert_with(text);
+        }
+        Ok(file)
+    }
+}
+
+impl Case {
+    fn is_met_by(&self, found: &Explanation) -> bool {
+        let verdict_fits = match self.expect.0.as_str() {
+            "allowed" => found.verdict == Finding::Allowed,
+            "refused" => found.verdict == Finding::Refused,
+            "read" => found.write == Some(false),
+            "write" => found.write == Some(true),
+            code => found.code.map(Code::name) == Some(code),
+        };
+        verdict_fits && (self.rule.is_none() || self.rule == found.rule)
+    }
+}
+
+impl FromStr for Expected {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let verdicts = ["allowed", "read", "write", "refused"].into_iter();
+        let mut known = verdicts.chain(Code::ALL.iter().map(|code| code.name()));
+        let found = known.find(|word| word.eq_ignore_ascii_case(text));
+        found.map(|word| Self(word.into())).ok_or_else(|| {
+            format!(
+                "{} is not a verdict: write \"allowed\", \"read\", \"write\", \"refused\", or a refusal's code such as \"ref_not_granted\"",
+                quoted(text)
+            )
+        })
+    }
+}
