@@ -1,10 +1,7 @@
 //! Every release must open a ledger of format 1 whole, and take it to mean the same.
 //!
 //! `format-1.txt` is one: a line for each record, with its key, a tab and its value, both
-//! percent-encoded where they would not print. Once a release has written this format the file
-//! never changes. Until then, this writes it afresh:
-//!
-//! `EFFECTGATE_WRITE_FIXTURE=1 cargo test --lib ledger::tests::format::this_release`
+//! percent-encoded where they would not print. The file never changes.
 
 use std::{fs, sync::Arc};
 
@@ -65,9 +62,6 @@ fn every_table_and_every_field_of_format_1_is_read() {
 async fn this_release_writes_a_ledger_with_the_same_meaning() {
     let text = dump(&history().await);
     check_meaning(parse(&text)).await;
-    if std::env::var_os("EFFECTGATE_WRITE_FIXTURE").is_some() {
-        fs::write(FIXTURE, text).unwrap();
-    }
 }
 
 #[tokio::test]
