@@ -16,7 +16,7 @@ use super::{
 use crate::{
     effect::{Rfc3339, TaskName},
     evidence::{EffectView, TaskView},
-    grant::GrantSource,
+    grant::{Checked, GrantSource},
     ledger::{Approval, Check, EffectId, GrantId, Progress, Raise, Run, Stop, Waiting},
 };
 
@@ -47,7 +47,7 @@ macro_rules! operations {
 
 operations! {
     IssueGrant => "/v1/grants/issue" -> IssuedGrant, handlers::issue, "Issue a grant, which spends one of its task's attempts";
-    CheckGrant => "/v1/grants/check" -> TaskName, handlers::check, "Validate a grant against the running settings";
+    CheckGrant => "/v1/grants/check" -> Checked, handlers::check, "Validate a grant against the running settings and the ceiling";
     RevokeGrant => "/v1/grants/revoke" -> TaskName, handlers::revoke, "Revoke a grant";
     ListEffects => "/v1/effects/list" -> Vec<EffectView>, handlers::list, "List a task's effects, oldest first";
     ShowEffect => "/v1/effects/show" -> EffectView, handlers::show, "Show one effect";

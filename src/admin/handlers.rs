@@ -16,7 +16,7 @@ use crate::{
     broker::{Broker, GrantError},
     effect::{Code, TaskName},
     evidence::{EffectView, TaskView},
-    grant::Mistake,
+    grant::{Checked, Mistake},
     ledger::{EffectId, EffectRecord, Raise, State, Stop},
 };
 
@@ -53,15 +53,12 @@ pub async fn issue(
     })
 }
 
-pub async fn check(admin: Arc<Admin>, CheckGrant(file): CheckGrant) -> anyhow::Result<TaskName> {
-    Ok(admin
-        .broker
-        .check(&file.source)
-        .map_err(|error| match error {
-            GrantError::Mistake(mistake) => shown(&mistake, &file),
-            error => error.into(),
-        })?
-        .task)
+pub async fn check(admin: Arc<Admin>, CheckGrant(file): CheckGrant) -> anyhow::Result<Checked> {
+    let checked = admin.broker.check(&file.name, &file.source);
+    checked.map_err(|error| match error {
+        GrantError::Mistake(mistake) => shown(&mistake, &file),
+        error => error.into(),
+    })
 }
 
 pub async fn revoke(

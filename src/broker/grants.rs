@@ -10,7 +10,7 @@ use crate::{
     dialect::git::read_refs,
     effect::{Refusal, Revision, TaskName, clipped},
     evidence::{Entry, Verdict},
-    grant::{Base, Excepted, Grant, GrantSource, Mistake, RepoRule},
+    grant::{Base, Checked, Excepted, Grant, GrantSource, Mistake, RepoRule},
     ledger::{GrantId, GrantRecord, Issue, Issued, LedgerError, Run},
 };
 
@@ -39,11 +39,9 @@ pub enum GrantError {
 }
 
 impl Broker {
-    /// All that can be told without asking a forge, and so before any credential is used.
-    pub fn check(&self, source: &GrantSource) -> Result<Grant, GrantError> {
-        let grant = source.read(self.endpoints.services())?;
-        self.under_ceiling(&grant, &source.text, false)?;
-        Ok(grant)
+    pub fn check(&self, file: &str, source: &GrantSource) -> Result<Checked, GrantError> {
+        let (declared, ceiling) = (self.endpoints.services(), self.ceiling()?);
+        Ok(source.check(file, declared, ceiling.as_deref(), Timestamp::now())?)
     }
 
     /// Reads where each push branch stands, then spends one of the task's attempts.
@@ -53,7 +51,9 @@ impl Broker {
         run: Run,
     ) -> Result<NewGrant, GrantError> {
         const WHILE_ISSUING: SignedDuration = SignedDuration::from_mins(5);
-        let grant = self.check(&source)?;
+        let grant = source.read(self.endpoints.services())?;
+        // Before any credential is used, and again once the default branches are known.
+        self.under_ceiling(&grant, &source.text, false)?;
         self.audit.ready()?;
         let holder = Holder::of(&grant, Timestamp::now() + WHILE_ISSUING);
         let issued = self.issue_checked(source, run, grant, &holder).await;

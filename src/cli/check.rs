@@ -5,18 +5,24 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use clap::Args;
+use jiff::Timestamp;
 
 use super::grant::{FileArgs, assignment};
 use crate::{
-    admin::{Client, api::CheckGrant},
-    config::{Settings, SettingsFile, schema_of},
+    admin::{
+        Client,
+        api::{CheckGrant, GrantFile},
+    },
+    config::{FileKind, Settings, parse_ceiling},
     effect::quoted,
+    grant::Checked,
 };
 
 #[derive(Args)]
 pub struct Command {
+    /// A grant, a ceiling or settings
     #[arg(required_unless_present = "cases")]
     file: Option<PathBuf>,
     /// Fill ${NAME} in the grant's strings, as a literal
@@ -25,52 +31,100 @@ pub struct Command {
     /// Run this table of requests against the grant, offline, and fail unless each gets its verdict
     #[arg(long, value_name = "FILE")]
     cases: Option<PathBuf>,
+    /// What the file is, where its keys do not tell
+    #[arg(long = "as", value_name = "KIND")]
+    kind: Option<FileKind>,
+    /// Fail if there is a warning
+    #[arg(long)]
+    strict: bool,
 }
+
+/// What a valid file is, and its warnings.
+type Found = (String, Vec<String>);
 
 impl Command {
     pub async fn run(self, config: Option<&Path>, out: &mut impl Write) -> anyhow::Result<()> {
         let values = self.values;
         if let Some(cases) = &self.cases {
-            return super::cases::run(cases, self.file, values, &Settings::load(config)?, out)
-                .await;
+            let settings = Settings::load(config)?;
+            return super::cases::run(cases, self.file, values, &settings, out).await;
         }
         let file = self.file.unwrap_or_default();
         let args = FileArgs { file, values };
-        let file = args.read()?;
+        let (path, file) = (&args.file, args.read()?);
         let name = file.name.clone();
-        if is_settings(&file.source.text) {
-            let services = Settings::load(Some(&args.file))?.service_names();
-            writeln!(out, "{name}: valid settings; services: {services}")?;
-            writeln!(
-                out,
-                "Credentials and certificate files are read when `serve` starts."
-            )?;
-            return Ok(());
-        }
-        // A running broker knows the services in force; without one, the settings stand for them.
-        let settings = Settings::load(config)?;
-        let task = match Client::connect(&settings.state.admin_socket()).await {
-            Ok(broker) => broker.call(CheckGrant(file)).await?,
-            Err(_) => {
-                let grant = file.source.read(&settings.declared());
-                grant
-                    .map_err(|mistake| anyhow!(mistake.render(&name, &file.source.text)))?
-                    .task
-            }
+        let (summary, warnings) = match self
+            .kind
+            .unwrap_or_else(|| kind_of(path, &file.source.text, config))
+        {
+            FileKind::Settings => settings(path, &file.source.text)?,
+            FileKind::Ceiling => ceiling(path, &file.source.text, &Settings::load(config)?)?,
+            FileKind::Grant => grant(file, &Settings::load(config)?).await?,
         };
-        writeln!(out, "{name}: a valid grant for {}", quoted(task.as_str()))?;
-        Ok(())
+        for warning in &warnings {
+            eprintln!("warning: {warning}\n");
+        }
+        ensure!(
+            !self.strict || warnings.is_empty(),
+            "{name} has warnings, and --strict was given"
+        );
+        Ok(writeln!(out, "{name}: {summary}")?)
     }
 }
 
-/// Goes by as much of the file as parses, so that broken settings are reported as settings.
-fn is_settings(text: &str) -> bool {
-    let (table, _errors) = toml::de::DeTable::parse_recoverable(text);
-    let has = |name: &str| table.get_ref().keys().any(|key| key.get_ref() == name);
-    let schema = schema_of::<SettingsFile>();
-    let mut keys = schema.as_value()["properties"]
-        .as_object()
-        .into_iter()
-        .flatten();
-    !has("task") && keys.any(|(key, _)| has(key))
+fn kind_of(path: &Path, text: &str, config: Option<&Path>) -> FileKind {
+    let is_it = |other: &Path| path.canonicalize().ok() == other.canonicalize().ok();
+    let settings = Settings::load(config).ok();
+    match settings.and_then(|settings| settings.ceiling) {
+        _ if config.is_some_and(is_it) => FileKind::Settings,
+        Some(ceiling) if is_it(&ceiling) => FileKind::Ceiling,
+        _ => FileKind::of(
+            &path.file_name().unwrap_or_default().to_string_lossy(),
+            text,
+        ),
+    }
+}
+
+fn settings(path: &Path, text: &str) -> anyhow::Result<Found> {
+    let settings = Settings::load(Some(path))?;
+    let mut warnings = settings.warnings(&path.to_string_lossy(), text);
+    if let Some(ceiling) = settings.read_ceiling()? {
+        warnings.extend(ceiling.warnings(&settings.declared(), Timestamp::now()));
+    }
+    let summary = format!(
+        "valid settings; services: {}\n\
+         Credentials and certificate files are read when `serve` starts.",
+        settings.service_names()
+    );
+    Ok((summary, warnings))
+}
+
+fn ceiling(path: &Path, text: &str, settings: &Settings) -> anyhow::Result<Found> {
+    let declared = settings.declared();
+    let warnings = parse_ceiling(path, text, &declared)?.warnings(&declared, Timestamp::now());
+    Ok(("a valid ceiling".into(), warnings))
+}
+
+/// A running broker knows the services in force; without one, the settings stand for them.
+async fn grant(file: GrantFile, settings: &Settings) -> anyhow::Result<Found> {
+    let Checked {
+        task,
+        ceiling,
+        warnings,
+    } = match Client::connect(&settings.state.admin_socket()).await {
+        Ok(broker) => broker.call(CheckGrant(file)).await?,
+        Err(_) => {
+            let (GrantFile { name, source }, ceiling) = (&file, settings.read_ceiling()?);
+            let checked = source.check(
+                name,
+                &settings.declared(),
+                ceiling.as_ref(),
+                Timestamp::now(),
+            );
+            checked.map_err(|mistake| anyhow!(mistake.render(name, &source.text)))?
+        }
+    };
+    let under = ceiling.map_or(String::new(), |file| format!(", under the ceiling {file}"));
+    let summary = format!("a valid grant for {}{under}", quoted(task.as_str()));
+    Ok((summary, warnings))
 }

@@ -8,16 +8,17 @@ mod describe;
 mod effects;
 mod explain;
 mod grant;
-mod schema;
+mod init;
 mod serve;
 mod task;
+mod template;
 mod writes;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use crate::config::Settings;
+use crate::config::{FileKind, Settings};
 
 /// An egress proxy that brokers the effects of AI agents.
 #[derive(Parser)]
@@ -53,12 +54,18 @@ enum Command {
     /// Stop all writes at once, or let them go on
     #[command(subcommand)]
     Writes(writes::Command),
-    /// Validate a grant or settings file
+    /// Write first settings and a grant for the repository that you stand in
+    Init(init::Command),
+    /// Print a grant for a usual kind of task, or a starter ceiling
+    Template(template::Command),
+    /// Validate a grant, a ceiling or settings
     Check(check::Command),
     /// Say offline what a request would get under a grant, and why
     Explain(Box<explain::Command>),
     /// Print the JSON Schema of a kind of file, for editors
-    Schema(schema::Command),
+    Schema { of: FileKind },
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Print the OpenAPI description of the admin API
     Openapi,
 }
@@ -122,7 +129,10 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))
         }
         Command::Task(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
-        Command::Schema(command) => command.run(out),
+        Command::Schema { of } => print_json(&of.schema(), out),
+        Command::Init(command) => command.run(config, out),
+        Command::Template(command) => command.run(out),
+        Command::Completions { shell } => print_completions(shell, out),
         Command::Approve(command) => {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))
         }
@@ -132,6 +142,13 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Attest(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Check(command) => runtime()?.block_on(command.run(config, out)),
     }
+}
+
+fn print_completions(shell: clap_complete::Shell, out: &mut impl io::Write) -> anyhow::Result<()> {
+    // The library panics if it can't write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "effectgate", &mut script);
+    Ok(out.write_all(&script)?)
 }
 
 fn print_json(value: &impl serde::Serialize, out: &mut impl io::Write) -> anyhow::Result<()> {

@@ -3,6 +3,7 @@
 mod ceiling;
 mod credential;
 mod digest;
+mod lint;
 mod listeners;
 mod open;
 mod preset;
@@ -24,7 +25,7 @@ use serde::Deserialize;
 pub use ceiling::parse_ceiling;
 pub use listeners::{ListenerSettings, Opened};
 pub use open::Commons;
-pub use schema::schema_of;
+pub use schema::FileKind;
 pub use service::ServiceSettings;
 pub use state::StateDir;
 
@@ -40,7 +41,7 @@ pub struct Settings {
     pub advertise: Option<Origin>,
     pub listeners: Vec<ListenerSettings>,
     pub refuse_on_connect: bool,
-    ceiling: Option<PathBuf>,
+    pub ceiling: Option<PathBuf>,
     pub limits: Limits,
     pub services: Vec<ServiceSettings>,
     pub webhook: Option<webhook::WebhookSettings>,
@@ -51,7 +52,7 @@ pub struct Settings {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "effectgate settings")]
-pub struct SettingsFile {
+struct SettingsFile {
     /// The folder for keys, the ledger and the audit log (default: the user's state folder).
     state_dir: Option<PathBuf>,
     /// The proxy's address (default: "127.0.0.1:3128").

@@ -68,7 +68,8 @@ impl Ceiling {
             let part = excess.part();
             let covering = exceptions.iter().find(|(exception, left)| {
                 // An exception that is silent on a limit does not lift it.
-                let is_named = part.contains('[') || exception.rules.written.has(part);
+                let is_limit = matches!(part, "ttl" | "attempts");
+                let is_named = !is_limit || exception.rules.written.has(part);
                 is_named && left.iter().all(|left| left.part() != part)
             });
             match covering.map(|(exception, _)| exception) {

@@ -127,10 +127,8 @@ impl From<toml::de::Error> for Mistake {
     }
 }
 
-pub(super) fn likeliest(
-    written: &str,
-    known: impl IntoIterator<Item: AsRef<str>>,
-) -> Option<String> {
+/// The one of `known` that `written` is, or is most likely a misspelling of.
+pub fn likeliest(written: &str, known: impl IntoIterator<Item: AsRef<str>>) -> Option<String> {
     let written = written.to_lowercase();
     let length = written.chars().count();
     let scored = known.into_iter().filter(|_| length <= 64).map(|name| {

@@ -17,7 +17,17 @@ impl Places {
     pub(super) fn of(table: &DeTable) -> Self {
         let mut places = Self::default();
         places.add_table("", table);
+        // An entry of `use` goes by the name of its table, even if it has none.
+        let used = table.get("use").and_then(|list| list.get_ref().as_array());
+        for entry in used.into_iter().flatten() {
+            let name = entry.get_ref().as_str().unwrap_or_default();
+            (places.0.entry(format!("preset.{name}"))).or_insert(entry.span());
+        }
         places
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn has(&self, place: &str) -> bool {

@@ -82,8 +82,9 @@ impl Route {
         (shares(self, other) || shares(other, self)) && !diverges
     }
 
-    pub fn may_post(&self) -> bool {
-        self.matches_method("POST")
+    /// `None` is any.
+    pub fn method(&self) -> Option<&str> {
+        self.method.as_deref()
     }
 
     fn matches_method(&self, method: &str) -> bool {

@@ -12,7 +12,7 @@ mod uses;
 
 use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
-pub(super) use patterns::all_instances;
+pub(super) use patterns::{admits, all_instances, path_within};
 
 use super::{Budget, Grant, Places, RepoRule};
 use crate::effect::{Item, quoted};

@@ -169,7 +169,10 @@ impl<'a> Peers<'a> {
         let servers = self.wider.iter();
         for (wider, mcp) in servers.filter_map(|rule| Some((rule, rule.mcp.as_ref()?))) {
             let is_read = self.own.iter().any(|own| serves_at(own, &mcp.endpoint));
-            let may_call = |route: &Route| route.may_post() && route.may_overlap(&mcp.endpoint);
+            let may_call = |route: &Route| {
+                route.method().is_none_or(|method| method == "POST")
+                    && route.may_overlap(&mcp.endpoint)
+            };
             for (key, routes) in [READ, WRITE] {
                 if !is_read && routes(self.rule).iter().any(may_call) {
                     return Err(Excess {

@@ -1,0 +1,57 @@
+//! `effectgate template`
+
+use std::io::Write;
+
+use anyhow::Context;
+use clap::{Args, builder::PossibleValuesParser};
+
+/// Each one's name, text and cases.
+macro_rules! templates {
+    ($($name:literal),*) => {
+        [$((
+            $name,
+            include_str!(concat!("../../policy/", $name, ".toml")),
+            Some(include_str!(concat!("../../policy/", $name, ".cases.toml"))),
+        ),)* ("ceiling", include_str!("../../policy/ceiling.toml"), None)]
+    };
+}
+
+const TEMPLATES: [(&str, &str, Option<&str>); 6] = templates![
+    "triage",
+    "fix-issue",
+    "answer-review",
+    "update-dependencies",
+    "merge-when-approved"
+];
+
+#[derive(Args)]
+pub struct Command {
+    /// Without it, the templates are listed
+    #[arg(value_parser = PossibleValuesParser::new(TEMPLATES.map(|(name, ..)| name)))]
+    name: Option<String>,
+    /// Print the template's cases, for `check --cases`
+    #[arg(long, requires = "name")]
+    cases: bool,
+}
+
+impl Command {
+    pub fn run(self, out: &mut impl Write) -> anyhow::Result<()> {
+        for (name, text, cases) in TEMPLATES {
+            match self.name.as_deref() {
+                None => {
+                    let summary = text.lines().next().unwrap_or_default();
+                    writeln!(out, "{name:<21}{}", summary.trim_start_matches("# "))?;
+                }
+                Some(asked) if asked != name => {}
+                Some(_) if self.cases => {
+                    let cases = cases.context(
+                        "cases are for grants; `check GRANT` holds one against a ceiling",
+                    )?;
+                    out.write_all(cases.as_bytes())?;
+                }
+                Some(_) => out.write_all(text.as_bytes())?,
+            }
+        }
+        Ok(())
+    }
+}
