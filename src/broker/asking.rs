@@ -16,7 +16,7 @@ use crate::{
 const MOST_SHOWN_BYTES: usize = 256 * 1024;
 
 /// Headers that clients change from one try to the next, and that change no write's meaning.
-const FLEETING: [&str; 14] = [
+const FLEETING: [&str; 15] = [
     "accept-encoding",
     "amz-sdk-",
     "baggage",
@@ -24,6 +24,7 @@ const FLEETING: [&str; 14] = [
     "date",
     "idempotency-key",
     "mcp-session-id",
+    "sec-websocket-key",
     "sentry-trace",
     "traceparent",
     "tracestate",

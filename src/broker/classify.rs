@@ -13,7 +13,7 @@ use super::{
 use crate::{
     dialect::{
         Answer, Call, Combine, Incoming, Lookup, ReadBody, Request, Route, Shape, exchange,
-        git::Commands,
+        git::Commands, streams::names_websocket,
     },
     effect::{Effect, OWN_HOST, Refusal, RepoName, Service},
     grant::Facts,
@@ -145,12 +145,19 @@ impl Sources for Live<'_, '_> {
         Ok(commands)
     }
 
+    fn refuse_as(&mut self, shape: Shape) {
+        self.exchange.trail.shape = shape;
+    }
+
     fn forge(&self, repo: Option<&RepoName>) -> impl Lookup {
         Access::new(self.endpoint.clone(), &self.exchange.session.holder, repo)
     }
 }
 
 fn followed(request: &Request, link: Link) -> Option<Classified> {
+    if names_websocket(&request.headers) {
+        return None;
+    }
     Some(Classified {
         endpoint: link.endpoint,
         call: Call {

@@ -13,17 +13,22 @@ use futures_util::future::join_all;
 use http::{Request, Response, StatusCode, header};
 use http_body::Body as _;
 use http_body_util::BodyExt;
+use hyper::upgrade::OnUpgrade;
 use rustls::ClientConfig;
 use tokio::sync::Semaphore;
 
 use super::lookups::Lookups;
 use crate::{
-    credential::{AskedRange, Credential, Keyring, ask_for_readable_encodings, decoded},
+    credential::{
+        AskedRange, Credential, Keyring, ask_for_readable_encodings, decoded, scrub_messages,
+    },
     dialect::{
         self, Audience, Dialect, drop_hop_headers,
         exchange::{TokenUrl, TokenUrls},
+        grpc,
+        streams::names_websocket,
     },
-    effect::{Code, Limits, Origin, Refusal, Service},
+    effect::{Code, Limits, Origin, Refusal, Service, ServiceKind},
     upstream::{Body, BoxError, Destination, Network, Pooled, Purpose, SendError, Upstream},
 };
 
@@ -206,7 +211,8 @@ impl Endpoints {
         on_behalf_of: Option<&Arc<Service>>,
     ) -> Result<Arc<Endpoint>, Refusal> {
         let fits = |known: &&Arc<Endpoint>| {
-            known.service.is_at(origin) && (vouched || known.keyring.is_none())
+            let is_open = known.keyring.is_none() && known.service.kind != ServiceKind::Tcp;
+            known.service.is_at(origin) && (vouched || is_open)
         };
         let host = Arc::new(Service::undeclared(origin.clone()));
         let known = self
@@ -284,8 +290,10 @@ impl Endpoint {
         })
     }
 
-    fn upstream(&self, origin: &Origin) -> Option<&Arc<Upstream>> {
-        Some(&self.upstreams.iter().find(|(own, _)| own == origin)?.1)
+    pub(super) fn upstream(&self, origin: &Origin) -> Result<&Arc<Upstream>, Refusal> {
+        let found = self.upstreams.iter().find(|(own, _)| own == origin);
+        let elsewhere = || Refusal::ambiguous(format!("{origin} is not {}.", self.service.name));
+        found.map(|(_, upstream)| upstream).ok_or_else(elsewhere)
     }
 
     pub(super) fn keyring(&self) -> Option<&Keyring> {
@@ -306,13 +314,7 @@ impl Endpoint {
             patience,
         } = dispatch;
         let (patience, setting) = patience.limit(&self.limits);
-        let elsewhere = || {
-            SendError::Unsent(Refusal::ambiguous(format!(
-                "{origin} is not {}.",
-                self.service.name
-            )))
-        };
-        let upstream = self.upstream(origin).ok_or_else(elsewhere)?;
+        let upstream = self.upstream(origin).map_err(SendError::Unsent)?;
         let mut range = None;
         if self.keyring.is_some() {
             // On other methods a range says what to write or delete.
@@ -361,8 +363,9 @@ impl Endpoint {
 
     /// An answer that can't be scrubbed keeps its status, which may prove a write, but not its body.
     fn cleaned(&self, response: Response<Pooled>) -> Response<Body> {
-        let (head, body) = response.into_parts();
+        let (mut head, body) = response.into_parts();
         let (status, mut headers) = (head.status, head.headers);
+        let upgrade = (head.extensions.remove::<OnUpgrade>()).filter(|_| names_websocket(&headers));
         let framing = headers.get_all(header::TRANSFER_ENCODING).iter();
         let is_plain = framing
             .map(|coding| coding.as_bytes().eq_ignore_ascii_case(b"chunked"))
@@ -375,7 +378,17 @@ impl Endpoint {
         let mut body = body.boxed();
         if let Some(scrubber) = self.keyring.as_ref().map(Keyring::scrubber) {
             scrubber.headers(&mut headers);
-            body = decoded(&mut headers, body).map_or_else(failing, |body| scrubber.body(body));
+            body = decoded(&mut headers, body).map_or_else(failing, |body| {
+                match status == StatusCode::OK && grpc::is_in(&headers) {
+                    true => scrub_messages(
+                        scrubber,
+                        &mut headers,
+                        body,
+                        self.limits.inspected_body_bytes,
+                    ),
+                    false => scrubber.body(body),
+                }
+            });
         }
         if is_plain == Some(false) || status == StatusCode::SWITCHING_PROTOCOLS {
             body = failing("it is not framed as plain HTTP");
@@ -383,6 +396,9 @@ impl Endpoint {
         // A new response: the upstream's reason phrase, which rides in the extensions, stays behind.
         let mut response = Response::new(body);
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
+        if let Some(upgrade) = upgrade {
+            response.extensions_mut().insert(upgrade);
+        }
         response
     }
 }

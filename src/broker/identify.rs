@@ -30,6 +30,13 @@ pub struct Tunnel {
     session: Arc<Session>,
 }
 
+impl Tunnel {
+    /// If so, its CONNECT is a request of its own, for [`Broker::handle`].
+    pub fn is_opaque(&self) -> bool {
+        self.session.grant.tunnel_to(&self.origin).is_some()
+    }
+}
+
 impl Caller {
     pub fn new(binding: Option<Binding>) -> Self {
         Self {

@@ -222,6 +222,7 @@ impl Outgoing {
             *request.uri_mut(),
             *request.headers_mut(),
         ) = (self.method.clone(), self.target.uri(), headers);
+        *request.version_mut() = payload.version;
         if let Some(hash) = self.body_hash {
             request.extensions_mut().insert(hash);
             request.extensions_mut().insert(self.origin.clone());

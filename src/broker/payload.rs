@@ -10,7 +10,7 @@ use std::{
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::{StreamExt, TryStreamExt};
-use http::{HeaderMap, header, request::Parts};
+use http::{HeaderMap, Version, header, request::Parts};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 use sha2::{Digest as _, Sha256};
@@ -22,6 +22,7 @@ use crate::{
         Shape,
         client_credentials::{FormFilter, is_credential_field},
         git::Commands,
+        grpc,
     },
     effect::{Digest, Limits, Refusal},
     pack::{Spool, SpoolSpace, Spooled},
@@ -34,6 +35,10 @@ pub struct Payload {
     awaits_permission: bool,
     is_inflated: bool,
     held: Option<Held>,
+    /// The upstream is asked in the same version.
+    pub version: Version,
+    /// One side of a gRPC stream may rightly be silent for as long as the other speaks.
+    may_be_silent: bool,
 }
 
 /// A body that has been read to its end.
@@ -88,11 +93,18 @@ impl Payload {
             awaits_permission,
             is_inflated: false,
             held: None,
+            version: head.version,
+            may_be_silent: head.version == Version::HTTP_2 && grpc::is_in(&head.headers),
         }
     }
 
     pub fn guard(&mut self, session: &Arc<Session>, patience: Duration) {
         if !self.is_empty() {
+            let patience = if self.may_be_silent {
+                Duration::MAX
+            } else {
+                patience
+            };
             self.body = Guarded::wrap(self.take(), Some(session), patience);
         }
     }

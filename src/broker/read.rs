@@ -19,7 +19,7 @@ use crate::{
     dialect::{Edit, Pointer, Step, media_type},
     effect::{Effect, Origin, Refusal, Target},
     grant::{ReadPermit, Scope},
-    upstream::{Body, Purpose, SendError, prefixed},
+    upstream::{Body, Purpose, SendError, after},
 };
 
 impl Exchange<'_> {
@@ -48,7 +48,7 @@ impl Exchange<'_> {
         {
             let first =
                 first.map_err(|error| unreadable(&outgoing.access.endpoint.service, &error))?;
-            response = response.map(|rest| prefixed(first.into_data().unwrap_or_default(), rest));
+            response = response.map(|rest| after(first, rest));
         }
         let response = response
             .map(|body| Guarded::wrap(body, Some(self.session), limits.idle_stream_timeout));

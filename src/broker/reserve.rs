@@ -204,6 +204,7 @@ impl Exchange<'_> {
         let status = earlier
             .status
             .and_then(|status| StatusCode::from_u16(status).ok());
+        let answer = answer.and_then(|answer| outgoing.voice().replay(answer));
         let mut answer =
             answer.unwrap_or_else(|| self.trail.shape.applied(status, &earlier.id.to_string()));
         answer

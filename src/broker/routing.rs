@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::lookups::GitOnly;
 use crate::{
     dialect::{
-        self, Call, Combine, Incoming, Lookup, ReadBody, Request, Route,
+        self, Call, Combine, Incoming, Lookup, ReadBody, Request, Route, Shape,
         git::{self, Commands},
+        mcp, streams,
     },
     effect::{Refusal, RepoName, Service},
     grant::Grant,
@@ -16,6 +17,8 @@ use crate::{
 pub trait Sources {
     async fn body(&mut self, request: &Request, read: ReadBody) -> Result<Route, Refusal>;
     async fn commands(&mut self, request: &Request) -> Result<Commands, Refusal>;
+    /// The form that the client needs a refusal in has become known.
+    fn refuse_as(&mut self, _shape: Shape) {}
     fn forge(&self, repo: Option<&RepoName>) -> impl Lookup;
 }
 
@@ -49,7 +52,11 @@ pub async fn route(incoming: &Incoming<'_>, sources: &mut impl Sources) -> Resul
         grant,
         ..
     } = *incoming;
-    let mut route = dialect::of(service.kind).classify(incoming)?;
+    let mut route = match streams::classify(request) {
+        Some(call) => call.into(),
+        None if grant.speaks_mcp(service, request.target.path()) => mcp::classify(request),
+        None => dialect::of(service.kind).classify(incoming)?,
+    };
     loop {
         route = match route {
             Route::Call(call) => return Ok(Routed::One(call)),
@@ -72,6 +79,10 @@ pub async fn route(incoming: &Incoming<'_>, sources: &mut impl Sources) -> Resul
                     Some(rule) => ask(&GitOnly { forge, rule }).await?,
                     None => ask(forge).await?,
                 }
+            }
+            Route::Shaped(shape, route) => {
+                sources.refuse_as(shape);
+                (*route)?
             }
             Route::Push(repo) => {
                 let commands = Box::pin(sources.commands(request)).await?;

@@ -58,7 +58,10 @@ impl Broker {
                     };
                     exchange.carry_out(&caller, head).await
                 }
-                Err(refusal) => Err(refusal),
+                Err(refusal) => {
+                    Box::pin(self.find_request_id(&head, &mut payload, &mut trail)).await;
+                    Err(refusal)
+                }
             };
             payload.discard(&trail.shape, &self.limits).await;
             trail.answer(outcome)
@@ -75,6 +78,7 @@ pub(super) struct Authorised {
 
 impl Exchange<'_> {
     async fn carry_out(mut self, caller: &Caller, head: Parts) -> Result<Response<Body>, Refusal> {
+        self.trail.seat = self.seat_stream(&head)?;
         let request = Request::normalise(head, caller.origin(), &self.broker.limits)?;
         match self.classify(&request).await? {
             Calls::One(call) => {
@@ -143,6 +147,9 @@ impl Exchange<'_> {
             Box::pin(self.heed(&permit)).await?;
         }
         let permit = match permit {
+            _ if permit.scope().effect().is_stream() => {
+                return Box::pin(self.open_relay(permit, outgoing, terms)).await;
+            }
             Permit::Read(permit) if let Some(budget) = permit.scope().meter().cloned() => {
                 return Box::pin(self.send_metered(permit, budget, outgoing)).await;
             }

@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use super::{
     Broker,
     flights::Flight,
+    follow::Watched,
     outgoing::Outgoing,
     reserve::with_way_out,
     sequence::Exchange,
@@ -27,6 +28,32 @@ use crate::{
 
 impl Exchange<'_> {
     pub async fn settle(
+        &mut self,
+        reservation: Reservation,
+        flight: Flight,
+        outgoing: &Outgoing,
+        sent: Result<Received, SendError>,
+    ) -> Result<Response<Body>, Refusal> {
+        let most = self.broker.limits.stored_answer_bytes;
+        match sent {
+            Ok(Received {
+                answer: start,
+                rest: Rest::Streaming(rest),
+            }) if let Some(watch) = outgoing.voice().watch(&start, most) => {
+                let watched = Watched {
+                    reservation,
+                    flight,
+                    watch,
+                    start,
+                    rest,
+                };
+                Ok(self.settle_while_streaming(watched, outgoing))
+            }
+            sent => self.settle_now(reservation, flight, outgoing, sent).await,
+        }
+    }
+
+    async fn settle_now(
         &mut self,
         reservation: Reservation,
         flight: Flight,
@@ -104,7 +131,7 @@ impl Exchange<'_> {
     }
 
     /// Gives the state that the ledger makes of it, which knows of earlier tries too.
-    async fn record(
+    pub async fn record(
         &self,
         reservation: Reservation,
         outcome: Outcome,
@@ -236,6 +263,9 @@ impl Broker {
             while let Some(frame) = rest.frame().await {
                 if let (Some((kept, _)), Ok(frame)) = (&mut keeping, &frame) {
                     kept.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+                    frame
+                        .trailers_ref()
+                        .inspect(|trailers| answer.keep_trailers(trailers));
                 }
                 let is_broken = frame.is_err();
                 keeping = keeping.filter(|(kept, _)| {

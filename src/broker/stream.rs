@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// How soon a silent stream notices that its grant has ended.
-const RECHECK: Duration = Duration::from_secs(1);
+pub const RECHECK: Duration = Duration::from_secs(1);
 
 pub struct Guarded {
     body: Body,

@@ -3,16 +3,19 @@
 use std::sync::Arc;
 
 use http::{Method, Response, Uri, header, request::Parts};
+use http_body::Frame;
+use http_body_util::BodyExt;
 use jiff::Timestamp;
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Broker, session::Session};
+use super::{Broker, protocols::ending_with_status, session::Session};
 use crate::{
-    dialect::{Answer, Context, Shape},
+    dialect::{Answer, Context, Shape, grpc},
     effect::{Effect, Origin, Refusal, ServiceKind, clipped},
     evidence::{Entry, Verdict},
     grant::Scope,
     ledger::{EffectId, Noted, RefusalNote},
-    upstream::{Body, full},
+    upstream::{Body, after, full, prefixed},
 };
 
 pub struct Trail {
@@ -31,14 +34,23 @@ pub struct Trail {
     pub verdict: Option<Verdict>,
     /// The request may have reached the upstream, so no later failure makes it a refusal.
     pub sent: bool,
+    /// An HTTP/2 stream's place among its task's connections.
+    pub seat: Option<OwnedSemaphorePermit>,
     status: Option<u16>,
     refusal: Option<Refusal>,
 }
 
 impl Trail {
     pub fn new(broker: &Arc<Broker>, head: &Parts, tunnel: Option<&Origin>) -> Self {
-        let origin = tunnel.cloned().or_else(|| Origin::of(&head.uri).ok());
-        Self::begin(broker, head.method.clone(), head.uri.clone(), origin)
+        let origin = tunnel.cloned().or_else(|| match head.uri.scheme() {
+            Some(_) => Origin::of(&head.uri).ok(),
+            None => Origin::parse(true, head.uri.authority()?.as_str()).ok(),
+        });
+        let mut trail = Self::begin(broker, head.method.clone(), head.uri.clone(), origin);
+        if grpc::is_in(&head.headers) {
+            trail.shape = Shape::Grpc;
+        }
+        trail
     }
 
     pub fn begin(broker: &Arc<Broker>, method: Method, uri: Uri, origin: Option<Origin>) -> Self {
@@ -56,6 +68,7 @@ impl Trail {
             rule: None,
             verdict: Some(Verdict::Abandoned),
             sent: false,
+            seat: None,
             status: None,
             refusal: None,
         }
@@ -70,7 +83,7 @@ impl Trail {
             self.uri.clone(),
             self.origin.clone(),
         );
-        part.session = self.session.clone();
+        (part.session, part.shape) = (self.session.clone(), self.shape.clone());
         (part.effect, part.rule) = (Some(scope.effect().clone()), Some(scope.place().clone()));
         part
     }
@@ -80,9 +93,18 @@ impl Trail {
     }
 
     pub fn answer(mut self, outcome: Result<Response<Body>, Refusal>) -> Response<Body> {
-        let response = outcome.unwrap_or_else(|refusal| self.refuse(refusal));
+        let mut response = outcome.unwrap_or_else(|refusal| self.refuse(refusal));
         self.status = Some(response.status().as_u16());
-        response
+        if matches!(self.shape, Shape::Grpc) && grpc::is_in(response.headers()) {
+            // Over HTTP/1.1 a trailer must be announced.
+            let names = "grpc-status, grpc-message, grpc-status-details-bin";
+            (response.headers_mut()).append(header::TRAILER, http::HeaderValue::from_static(names));
+            response = response.map(ending_with_status);
+        }
+        match self.seat.take() {
+            Some(seat) => response.map(|body| body.map_err(move |error| (error, &seat).0).boxed()),
+            None => response,
+        }
     }
 
     /// The kind of model API that the request is for, granted or not.
@@ -159,7 +181,14 @@ impl Drop for Trail {
 /// The length is worked out afresh, since the body may have been edited or rebuilt.
 pub fn respond(mut answer: Answer) -> Response<Body> {
     answer.headers.remove(header::CONTENT_LENGTH);
-    let mut response = Response::new(full(answer.body));
+    let trailers = answer.take_trailers();
+    let mut response = Response::new(match trailers.is_empty() {
+        true => full(answer.body),
+        false => prefixed(
+            answer.body,
+            after(Frame::trailers(trailers), Body::default()),
+        ),
+    });
     (*response.status_mut(), *response.headers_mut()) = (answer.status, answer.headers);
     response
 }

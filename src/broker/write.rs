@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{endpoint::Patience, outgoing::Outgoing, sequence::Exchange, stream::Guarded};
 use crate::{
-    dialect::Answer,
+    dialect::{Answer, grpc},
     effect::Effect,
     ledger::Reservation,
     upstream::{Body, Purpose, SendError},
@@ -61,8 +61,10 @@ impl Exchange<'_> {
         // A forge's answer is the proof of the write, so it is always waited for.
         let is_forge = outgoing.access.endpoint.service.is_forge();
         let may_stream = !is_forge && body.size_hint().exact().is_none();
-        let deadline = Instant::now()
-            + if may_stream {
+        // gRPC's status 200 proves nothing. Its first message does, or its trailers.
+        let mut awaits_message = grpc::is_in(&head.headers);
+        let mut deadline = Instant::now()
+            + if may_stream && !awaits_message {
                 STREAM_AFTER
             } else {
                 patience.limit(limits).0
@@ -73,18 +75,25 @@ impl Exchange<'_> {
         } else {
             limits.stored_answer_bytes as u64
         };
-        let mut start = BytesMut::new();
+        let (mut start, mut trailers) = (BytesMut::new(), None);
         let rest = loop {
             if start.len() as u64 > most {
                 break Rest::Streaming(body);
             }
             match timeout_at(deadline, body.frame()).await {
-                Ok(Some(Ok(frame))) => {
-                    start.extend_from_slice(&frame.into_data().unwrap_or_default())
-                }
+                Ok(Some(Ok(frame))) => match frame.into_data() {
+                    Ok(data) => start.extend_from_slice(&data),
+                    Err(frame) => trailers = frame.into_trailers().ok(),
+                },
                 Ok(Some(Err(_))) => break Rest::Broken,
                 Ok(None) => break Rest::Nothing,
                 Err(_) => break Rest::Streaming(body),
+            }
+            if !start.is_empty() && std::mem::take(&mut awaits_message) {
+                deadline = Instant::now() + STREAM_AFTER;
+            }
+            if trailers.is_some() {
+                break Rest::Nothing;
             }
         };
         let rest = if is_forge && !matches!(rest, Rest::Nothing) {
@@ -92,11 +101,12 @@ impl Exchange<'_> {
         } else {
             rest
         };
-        let answer = Answer {
+        let mut answer = Answer {
             status: head.status,
             headers: head.headers,
             body: start.freeze(),
         };
+        answer.keep_trailers(&trailers.unwrap_or_default());
         Ok(Received { answer, rest })
     }
 }

@@ -107,11 +107,16 @@ async fn assemble(settings: &Settings) -> anyhow::Result<Arc<Proxy>> {
     let unusable = || format!("the ledger in {} can't be used", state.path().display());
     let ledger = ledger.with_context(unusable)?;
     let vault = Vault::open(ledger.clone(), &state.seal_key()?).await;
+    let (public_tls, known) = (system.client_config()?, Arc::default());
+    let parent = match &settings.parent_proxy {
+        Some(parent) => Some(parent.open(&public_tls, &known).await?),
+        None => None,
+    };
     let commons = Commons {
-        public_tls: system.client_config()?,
-        network: Arc::new(SystemNetwork),
+        public_tls,
+        network: Arc::new(SystemNetwork { parent }),
         limits,
-        known: Arc::default(),
+        known,
         vault: vault.with_context(unusable)?.into(),
     };
     let declared = try_join_all(

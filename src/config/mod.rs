@@ -6,6 +6,7 @@ mod digest;
 mod lint;
 mod listeners;
 mod open;
+mod parent;
 mod preset;
 mod schema;
 mod service;
@@ -41,6 +42,7 @@ pub struct Settings {
     pub advertise: Option<Origin>,
     pub listeners: Vec<ListenerSettings>,
     pub refuse_on_connect: bool,
+    pub parent_proxy: Option<parent::ParentSettings>,
     pub ceiling: Option<PathBuf>,
     pub limits: Limits,
     pub services: Vec<ServiceSettings>,
@@ -65,6 +67,8 @@ struct SettingsFile {
     refuse_on_connect: bool,
     /// A file with the most that any grant may give.
     ceiling: Option<PathBuf>,
+    /// A proxy that connections to upstreams go through.
+    parent_proxy: Option<parent::ParentTable>,
     /// Bounds on work. Sizes are in bytes, and times are like "30s".
     limits: Limits,
     /// Told whenever a write starts to wait for approval.
@@ -135,6 +139,7 @@ impl Settings {
                 .collect::<Result<_, _>>()?,
             refuse_on_connect: file.refuse_on_connect,
             ceiling: file.ceiling.map(|path| resolve(folder, &path)),
+            parent_proxy: (file.parent_proxy.map(|table| table.read(folder))).transpose()?,
             limits: file.limits,
             webhook: file.webhook.map(|table| table.read(folder)).transpose()?,
             digest: digest::deciding_settings(text)?,

@@ -11,7 +11,7 @@ use std::{
 
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
 use futures_util::{StreamExt, TryStreamExt};
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 use tokio::io::AsyncRead;
@@ -20,6 +20,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 use crate::upstream::Body;
 
 const MOST_CODINGS: usize = 3;
+const GRPC_ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 
 #[derive(Debug, thiserror::Error)]
 #[error("the coding {} can't be read", crate::effect::quoted(.0))]
@@ -27,6 +28,9 @@ pub struct UnknownCoding(String);
 
 /// gzip is worth its cost on the way from the upstream. A range of it could not be decoded.
 pub fn ask_for_readable_encodings(headers: &mut HeaderMap) {
+    if let Some(accepted) = headers.get_mut(GRPC_ACCEPT_ENCODING) {
+        *accepted = HeaderValue::from_static("identity");
+    }
     let Some(accepted) = headers.get(header::ACCEPT_ENCODING) else {
         return;
     };

@@ -7,6 +7,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header};
 use http_body::{Frame, SizeHint};
@@ -101,11 +102,32 @@ impl Scrubber {
         for name in unfit.cloned().collect::<Vec<_>>() {
             headers.remove(name);
         }
-        for value in headers.values_mut() {
-            if let Some(masked) = self.masked(value.as_bytes()) {
+        for (name, value) in headers.iter_mut() {
+            let in_binary = || {
+                let is_binary = name.as_str().ends_with("-bin");
+                is_binary.then(|| self.masked_binary(value.as_bytes()))?
+            };
+            if let Some(masked) = self.masked(value.as_bytes()).or_else(in_binary) {
                 *value = HeaderValue::try_from(masked).unwrap_or(HeaderValue::from_static(""));
             }
         }
+    }
+
+    /// gRPC's binary metadata, its error details among them, is a list in base64.
+    fn masked_binary(&self, list: &[u8]) -> Option<Vec<u8>> {
+        let mut is_changed = false;
+        let mask = |entry: &[u8]| {
+            let encoded = entry.trim_ascii().split(|byte| *byte == b'=').next();
+            let plain = BASE64_STANDARD_NO_PAD.decode(encoded.unwrap_or_default());
+            let masked = plain.ok().and_then(|plain| self.masked(&plain));
+            is_changed |= masked.is_some();
+            masked.map_or_else(
+                || entry.to_vec(),
+                |masked| BASE64_STANDARD_NO_PAD.encode(masked).into(),
+            )
+        };
+        let entries = Vec::from_iter(list.split(|byte| *byte == b',').map(mask));
+        is_changed.then(|| entries.join(&b','))
     }
 
     pub fn body(
@@ -113,10 +135,9 @@ impl Scrubber {
         body: impl http_body::Body<Data = Bytes, Error = BoxError> + Send + Sync + Unpin + 'static,
     ) -> Body {
         Scrubbed {
-            scrubber: self,
+            scrubbing: Scrubbing::new(self),
             body,
-            held: Bytes::new(),
-            held_masked: Bytes::new(),
+            trailers: None,
             ended: false,
         }
         .boxed()
@@ -169,17 +190,24 @@ impl Scrubber {
 }
 
 /// Holds back only bytes that could be the start of a secret, so events are not delayed.
-struct Scrubbed<B> {
+pub struct Scrubbing {
     scrubber: Arc<Scrubber>,
-    body: B,
     held: Bytes,
     /// `held`, with whatever part of it an earlier match already covers masked.
     held_masked: Bytes,
-    ended: bool,
 }
 
-impl<B: http_body::Body> Scrubbed<B> {
-    fn scrub(&mut self, chunk: Bytes) -> Bytes {
+impl Scrubbing {
+    pub fn new(scrubber: Arc<Scrubber>) -> Self {
+        Self {
+            scrubber,
+            held: Bytes::new(),
+            held_masked: Bytes::new(),
+        }
+    }
+
+    /// What can be let go of so far. With `is_last` that is all, and the next chunk starts afresh.
+    pub fn push(&mut self, chunk: Bytes, is_last: bool) -> Bytes {
         let text = if self.held.is_empty() {
             chunk
         } else {
@@ -196,7 +224,7 @@ impl<B: http_body::Body> Scrubbed<B> {
             masked.get_or_insert_with(|| text.to_vec())[index] = MASK;
         }
         let mut masked = masked.map_or_else(|| text.clone(), Bytes::from);
-        let undecided = if self.body.is_end_stream() {
+        let undecided = if is_last {
             0
         } else {
             self.scrubber.undecided(&text)
@@ -209,6 +237,14 @@ impl<B: http_body::Body> Scrubbed<B> {
     }
 }
 
+struct Scrubbed<B> {
+    scrubbing: Scrubbing,
+    body: B,
+    /// They wait behind the bytes that were held back.
+    trailers: Option<Box<HeaderMap>>,
+    ended: bool,
+}
+
 impl<B: http_body::Body<Data = Bytes, Error = BoxError> + Unpin> http_body::Body for Scrubbed<B> {
     type Data = Bytes;
     type Error = BoxError;
@@ -218,33 +254,39 @@ impl<B: http_body::Body<Data = Bytes, Error = BoxError> + Unpin> http_body::Body
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         while !self.ended {
-            let clean = match ready!(Pin::new(&mut self.body).poll_frame(cx)?) {
-                // Trailers are not passed on.
-                Some(frame) => frame
-                    .into_data()
-                    .map(|chunk| self.scrub(chunk))
-                    .unwrap_or_default(),
-                None => {
+            let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)?);
+            let clean = match frame.map(Frame::into_data) {
+                Some(Ok(chunk)) => {
+                    let is_last = self.body.is_end_stream();
+                    self.scrubbing.push(chunk, is_last)
+                }
+                end => {
                     self.ended = true;
-                    self.held.clear();
-                    std::mem::take(&mut self.held_masked)
+                    let trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
+                    self.trailers = trailers.map(|mut trailers| {
+                        self.scrubbing.scrubber.headers(&mut trailers);
+                        trailers.into()
+                    });
+                    self.scrubbing.push(Bytes::new(), true)
                 }
             };
             if !clean.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(clean))));
             }
         }
-        Poll::Ready(None)
+        Poll::Ready(self.trailers.take().map(|all| Ok(Frame::trailers(*all))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.held.is_empty() && (self.ended || self.body.is_end_stream())
+        self.scrubbing.held.is_empty()
+            && self.trailers.is_none()
+            && (self.ended || self.body.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
         let exact = self.body.size_hint().exact();
         exact.map_or_else(SizeHint::new, |left| {
-            SizeHint::with_exact(left + self.held.len() as u64)
+            SizeHint::with_exact(left + self.scrubbing.held.len() as u64)
         })
     }
 }

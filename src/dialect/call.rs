@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 
-use super::{Asked, Lookup, Request, Voice};
+use super::{Asked, Lookup, Request, Shape, Voice};
 use crate::effect::{Effect, Origin, Refusal, RepoName, Target};
 
 /// A classified request, or what it takes to get further. Where a step names a repository, it is
@@ -24,6 +24,8 @@ pub enum Route {
     Ask(Option<RepoName>, Ask),
     /// The commands at the start of a push.
     Push(RepoName),
+    /// From here on, a refusal takes this shape.
+    Shaped(Shape, Box<Result<Route, Refusal>>),
 }
 
 pub type ReadBody = Box<dyn FnOnce(&[u8]) -> Result<Route, Refusal> + Send>;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Answer, Asked, Dialect, Lookup, Query, git, http::by_status, merge};
+use super::{Answer, Asked, Dialect, Lookup, Query, git, grpc, http::by_status, merge};
 use crate::effect::{Act, Digest, Effect, Refusal, RepoName, Revision};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -51,8 +51,27 @@ pub trait Voice: Send + Sync {
         answer
     }
 
+    /// Set if the proof is further on in this answer, which is still streaming. `most` caps what is kept.
+    fn watch(&self, _start: &Answer, _most: usize) -> Option<Box<dyn Watch>> {
+        None
+    }
+
+    /// An earlier request's answer, as this one should get it.
+    fn replay(&self, stored: Answer) -> Option<Answer> {
+        Some(stored)
+    }
+
     /// Rebuilds the answer to a write that is known to be applied.
     fn recall<'a>(&'a self, forge: &'a dyn Lookup, made: &'a Made) -> Asked<'a, Option<Answer>>;
+}
+
+/// Reads along as an answer streams to the client.
+pub trait Watch: Send {
+    /// True once it has seen enough.
+    fn read(&mut self, chunk: &[u8]) -> bool;
+
+    /// With the answer to keep for replays. `is_whole` is false if the body broke off.
+    fn conclude(self: Box<Self>, start: Answer, is_whole: bool) -> (Proof, Option<Answer>);
 }
 
 /// Where a forge's REST API shows what acts have made. Paths are below the API's root.
@@ -136,6 +155,9 @@ impl Voice for Usual {
     fn proof(&self, answer: &Answer) -> Proof {
         match (&*self.effect, self.dialect.objects()) {
             (Effect::Push { .. }, _) => git::proof(answer),
+            (Effect::Http { .. }, _) if answer.status == 200 && grpc::is_in(&answer.headers) => {
+                grpc::proof(answer)
+            }
             // A form that worked often answers by sending the client on to its result.
             (Effect::Http { .. }, _) if (301..=303).contains(&answer.status.as_u16()) => {
                 Proof::Applied(Made::default())

@@ -1,7 +1,10 @@
 //! Normalising: one reading of a request's head, or a refusal.
 
-use http::{HeaderMap, HeaderName, Method, header, request::Parts, uri::PathAndQuery};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Version, header, request::Parts, uri::PathAndQuery,
+};
 
+use super::streams::{WEBSOCKET, names_websocket};
 use crate::effect::{Limits, Origin, Refusal, Target, quoted};
 
 #[derive(Clone, Debug)]
@@ -22,22 +25,54 @@ impl Request {
         limits: &Limits,
     ) -> Result<Self, Refusal> {
         check_size(&parts, limits)?;
+        if tunnel.is_none() && parts.method == Method::CONNECT && parts.version != Version::HTTP_2 {
+            return Self::connect(&parts);
+        }
         let origin = agreed_origin(&parts, tunnel)?;
         let root = PathAndQuery::from_static("/");
         let target = Target::parse(parts.uri.path_and_query().unwrap_or(&root))?;
         check_method(&parts.method)?;
         let mut headers = parts.headers;
-        check_headers(&headers)?;
+        let may_upgrade = parts.method == Method::GET && parts.version == Version::HTTP_11;
+        check_headers(&headers, may_upgrade)?;
+        if parts.version == Version::HTTP_2 {
+            join_cookies(&mut headers);
+        }
+        let is_websocket = names_websocket(&headers);
+        let takes_trailers = (headers.get(header::TE))
+            .is_some_and(|list| list.to_str().is_ok_and(|list| list.contains("trailers")));
         let idempotency_key = take_idempotency_key(&mut headers, limits)?;
         drop_hop_headers(&mut headers, |name| {
-            matches!(name, "host" | "content-length" | "expect")
+            matches!(name, "host" | "content-length" | "expect" | "trailer")
         });
+        if is_websocket {
+            headers.insert(header::UPGRADE, WEBSOCKET);
+        }
+        if takes_trailers {
+            headers.insert(header::TE, HeaderValue::from_static("trailers"));
+        }
         Ok(Self {
             method: parts.method,
             origin,
             target,
             headers,
             idempotency_key,
+        })
+    }
+
+    /// Nothing but its target counts: none of it is sent on.
+    fn connect(parts: &Parts) -> Result<Self, Refusal> {
+        let authority = parts
+            .uri
+            .authority()
+            .map_or("", http::uri::Authority::as_str);
+        Ok(Self {
+            method: Method::CONNECT,
+            origin: Origin::parse(true, authority)
+                .map_err(|error| Refusal::ambiguous(format!("{error}.")))?,
+            target: Target::from_text("/")?,
+            headers: HeaderMap::new(),
+            idempotency_key: None,
         })
     }
 
@@ -73,7 +108,7 @@ pub fn drop_hop_headers(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
         name.starts_with("proxy-") && name != "proxy-status"
             || matches!(
                 name,
-                "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade"
+                "connection" | "keep-alive" | "te" | "transfer-encoding" | "upgrade"
             )
     };
     let known = headers
@@ -140,7 +175,10 @@ fn agreed_origin(parts: &Parts, tunnel: Option<&Origin>) -> Result<Origin, Refus
     };
     let mut hosts = parts.headers.get_all(header::HOST).iter();
     match (hosts.next(), hosts.next()) {
-        (None, _) if parts.version == http::Version::HTTP_10 => Ok(origin),
+        (None, _) if parts.version == Version::HTTP_10 => Ok(origin),
+        (None, _) if parts.version == Version::HTTP_2 && parts.uri.authority().is_some() => {
+            Ok(origin)
+        }
         (Some(host), None) => match String::from_utf8_lossy(host.as_bytes()) {
             host if origin.is_named_by(&host) => Ok(origin),
             host => Err(Refusal::ambiguous(format!(
@@ -171,7 +209,22 @@ fn check_method(method: &Method) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn check_headers(headers: &HeaderMap) -> Result<(), Refusal> {
+/// HTTP/2 sends them apart, and HTTP/1.1 allows only one (RFC 9113, 8.2.3).
+fn join_cookies(headers: &mut HeaderMap) {
+    let cookies = Vec::from_iter(
+        headers
+            .get_all(header::COOKIE)
+            .iter()
+            .map(HeaderValue::as_bytes),
+    );
+    if cookies.len() > 1
+        && let Ok(joined) = HeaderValue::try_from(cookies.join(&b"; "[..]))
+    {
+        headers.insert(header::COOKIE, joined);
+    }
+}
+
+fn check_headers(headers: &HeaderMap, may_upgrade: bool) -> Result<(), Refusal> {
     for (name, value) in headers {
         let fault = match name.as_str() {
             "transfer-encoding" if !value.as_bytes().eq_ignore_ascii_case(b"chunked") => {
@@ -185,6 +238,7 @@ fn check_headers(headers: &HeaderMap) -> Result<(), Refusal> {
             {
                 "is given twice, with different values"
             }
+            "upgrade" if may_upgrade && names_websocket(headers) => continue,
             // A client that offers h2c carries on in HTTP/1.1 when the offer is ignored.
             "upgrade" if value != "h2c" && !value.as_bytes().starts_with(b"TLS/") => {
                 let protocol = String::from_utf8_lossy(value.as_bytes());

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use http::{HeaderValue, StatusCode, header};
 use serde_json::{Value, json};
 
-use super::{Answer, git::Report, model};
+use super::{Answer, git::Report, grpc, mcp, model};
 use crate::effect::{Code, Effect, Refusal, ServiceKind, TaskName};
 
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,10 @@ pub enum Shape {
     Lfs,
     /// git says "Everything up-to-date" after a 403 on a push; it prints a report.
     Push(Report),
+    /// gRPC clients read only `grpc-status` and `grpc-message`.
+    Grpc,
+    /// An error for the request with this id, or for each in this list.
+    JsonRpc(Box<serde_json::Value>),
     /// A model API's clients print only its own error object.
     Model(ServiceKind),
 }
@@ -62,6 +66,11 @@ impl Shape {
             Self::GitText => {
                 Answer::new(status, "text/plain; charset=utf-8", text(refusal, context))
             }
+            Self::Grpc => grpc::only(grpc::refused(refusal, &text(refusal, context))),
+            Self::JsonRpc(ids) => {
+                let problem = problem(refusal, context, &refusal.message);
+                mcp::refused(ids, refusal, &text(refusal, context), problem)
+            }
             Self::Push(report) => report.refused(&refusal.to_string(), &text(refusal, context)),
         };
         let headers = &mut answer.headers;
@@ -99,7 +108,11 @@ impl Shape {
         let status =
             status.filter(|status| status.is_success() && *status != StatusCode::NO_CONTENT);
         let body = json!({"message": message, "effect_id": effect_id});
-        let mut answer = Answer::json(status.unwrap_or(StatusCode::OK), &body);
+        let mut answer = match self {
+            Self::Grpc => grpc::applied(&format!("effectgate: {message} ({effect_id})")),
+            Self::JsonRpc(ids) => mcp::applied(ids),
+            _ => Answer::json(status.unwrap_or(StatusCode::OK), &body),
+        };
         answer
             .headers
             .insert("effectgate-answer", HeaderValue::from_static("unavailable"));

@@ -107,6 +107,11 @@ impl Effect {
         }
     }
 
+    /// Whether it opens a connection that then carries anything.
+    pub fn is_stream(&self) -> bool {
+        matches!(self, Self::WebSocket { .. } | Self::Tunnel)
+    }
+
     pub fn act(&self) -> Option<&Act> {
         match self {
             Self::Act { act, .. } => Some(act),
@@ -134,7 +139,7 @@ impl Effect {
             Self::Http { method, .. } => matches!(method.as_str(), "PUT" | "DELETE"),
             // So does a merge.
             Self::Act { act, .. } => act.is_setter() || matches!(act, Act::Merge(_)),
-            _ => false,
+            _ => self.is_stream(),
         }
     }
 

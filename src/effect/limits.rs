@@ -18,6 +18,8 @@ pub struct Limits {
     pub header_count: usize,
     /// The connections that one task has open.
     pub connections_per_task: usize,
+    /// Requests at once on one HTTP/2 connection. More wait their turn.
+    pub streams_per_connection: usize,
     /// Requests at once to one forge. More wait their turn.
     pub forge_requests: usize,
     /// The length of an Idempotency-Key.
@@ -92,6 +94,7 @@ impl Default for Limits {
             header_bytes: 64 * 1024,
             header_count: 100,
             connections_per_task: 4096,
+            streams_per_connection: 100,
             forge_requests: 32,
             idempotency_key_bytes: 255,
             inspected_body_bytes: 64 * MIB,
@@ -119,6 +122,11 @@ impl Limits {
             ("header_bytes", self.header_bytes, 16 << 20),
             ("header_count", self.header_count, 10_000),
             ("connections_per_task", self.connections_per_task, 1 << 24),
+            (
+                "streams_per_connection",
+                self.streams_per_connection,
+                1 << 24,
+            ),
             ("forge_requests", self.forge_requests, 1 << 24),
         ] {
             if !(1..=most).contains(&value) {

@@ -40,9 +40,9 @@ pub fn decide(
         },
         (Effect::Mcp(message), _) => mcp::check(grant, service, message)?.into(),
         (Effect::WebSocket { path }, _) => {
-            Chosen::read(streams::websocket(grant, service, path)?).into()
+            Allowance::stream(streams::websocket(grant, service, path)?)
         }
-        (Effect::Tunnel, _) => Chosen::read(streams::tunnel(grant, service)?).into(),
+        (Effect::Tunnel, _) => Allowance::stream(streams::tunnel(grant, service)?),
         (Effect::Use(asked), _) => preset(grant, service, asked)?,
         (Effect::OwnStatus, _) => Allowance::read("task".into()),
         (Effect::Download, _) => match &facts.pointed_to {
@@ -104,6 +104,13 @@ impl<'g> Allowance<'g> {
             http: None,
             write: None,
             meter: None,
+        }
+    }
+
+    fn stream(rule: &'g Arc<HttpRule>) -> Self {
+        Self {
+            write: (rule.budget.approve).then_some((&rule.budget, Retry::SentAgain)),
+            ..Chosen::read(rule).into()
         }
     }
 

@@ -205,7 +205,10 @@ impl Grant {
 
 impl HttpRule {
     pub fn writes(&self) -> bool {
-        !self.write.is_empty() || !McpRule::write_tools(self).is_empty()
+        let opens = self.tunnel || !self.websocket.is_empty();
+        !self.write.is_empty()
+            || !McpRule::write_tools(self).is_empty()
+            || opens && self.budget.approve
     }
 }
 

@@ -90,7 +90,8 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(certified)));
-        config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        // HTTP/1.1 is the cheaper, so a client that offers both gets it.
+        config.alpn_protocols = ["http/1.1", "h2", "http/1.0"].map(Vec::from).into();
         config.ignore_client_order = true;
         // Agents' clients are short-lived processes, which never resume.
         config.send_tls13_tickets = 0;

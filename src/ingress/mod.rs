@@ -3,6 +3,7 @@
 mod authority;
 mod connection;
 pub mod handover;
+mod http;
 mod room;
 mod socket;
 mod transparent;

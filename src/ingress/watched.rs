@@ -12,58 +12,89 @@ use std::{
 };
 
 use bytes::Bytes;
+use hyper::upgrade::OnUpgrade;
 use parking_lot::Mutex;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf},
     time::{Instant, Sleep},
 };
 
 use super::socket::Socket;
-use crate::{effect::Limits, upstream::BoxError};
+use crate::{broker::Relay, effect::Limits, upstream::BoxError};
 
 /// Whose move it is on a connection.
-pub struct Turn(Mutex<Phase>);
+pub struct Turn(Mutex<State>);
+
+struct State {
+    phase: Phase,
+    /// In HTTP/2 bytes arrive that begin no request, such as pings.
+    is_multiplexed: bool,
+    /// What the connection becomes once HTTP is done with it.
+    handover: Option<Box<(Relay, OnUpgrade)>>,
+}
 
 #[derive(Clone, Copy)]
 enum Phase {
     Idle(Instant),
     /// A request's head, or a TLS handshake, has begun.
     Head(Instant),
-    Serving,
+    /// This many requests.
+    Serving(usize),
 }
 
-/// The connection is idle again when this is dropped.
+/// The connection is idle again when the last of these is dropped.
 pub struct Serving(Arc<Turn>);
 
 impl Default for Turn {
     fn default() -> Self {
-        Self(Mutex::new(Phase::Head(Instant::now())))
+        Self(Mutex::new(State {
+            phase: Phase::Head(Instant::now()),
+            is_multiplexed: false,
+            handover: None,
+        }))
     }
 }
 
 impl Turn {
     pub fn expect_head(&self) {
-        *self.0.lock() = Phase::Head(Instant::now());
+        self.0.lock().phase = Phase::Head(Instant::now());
     }
 
     pub fn rest(&self) {
-        *self.0.lock() = Phase::Idle(Instant::now());
+        self.0.lock().phase = Phase::Idle(Instant::now());
+    }
+
+    pub fn multiplex(&self) {
+        self.0.lock().is_multiplexed = true;
+        self.rest();
     }
 
     pub fn serve(self: &Arc<Self>) -> Serving {
-        *self.0.lock() = Phase::Serving;
+        let phase = &mut self.0.lock().phase;
+        *phase = match *phase {
+            Phase::Serving(others) => Phase::Serving(others + 1),
+            _ => Phase::Serving(1),
+        };
         Serving(self.clone())
     }
 
+    pub fn take_handover(&self) -> Option<Box<(Relay, OnUpgrade)>> {
+        self.0.lock().handover.take()
+    }
+
     fn if_idle(&self, next: fn(Instant) -> Phase) {
-        let mut phase = self.0.lock();
-        if let Phase::Idle(_) = *phase {
-            *phase = next(Instant::now());
+        let mut state = self.0.lock();
+        if matches!(state.phase, Phase::Idle(_)) && !state.is_multiplexed {
+            state.phase = next(Instant::now());
         }
     }
 }
 
 impl Serving {
+    pub fn hand_over(&self, relay: Relay, upgrade: OnUpgrade) {
+        self.0.0.lock().handover = Some(Box::new((relay, upgrade)));
+    }
+
     pub fn cut_short(&self, error: BoxError) -> BoxError {
         tracing::debug!(%error, "an answer was cut short");
         error
@@ -72,7 +103,11 @@ impl Serving {
 
 impl Drop for Serving {
     fn drop(&mut self) {
-        self.0.rest();
+        let phase = &mut self.0.0.lock().phase;
+        *phase = match *phase {
+            Phase::Serving(all @ 2..) => Phase::Serving(all - 1),
+            _ => Phase::Idle(Instant::now()),
+        };
     }
 }
 
@@ -109,15 +144,27 @@ impl Watched {
         }
     }
 
+    /// What is read to find out is read again afterwards.
+    pub async fn starts_with(&mut self, start: &[u8]) -> io::Result<bool> {
+        let mut seen = Vec::with_capacity(1024);
+        while seen.len() < start.len() && start.starts_with(&seen) {
+            if self.read_buf(&mut seen).await? == 0 {
+                break;
+            }
+        }
+        self.early = [&seen[..], &self.early].concat().into();
+        Ok(seen.starts_with(start))
+    }
+
     fn poll_deadline<T>(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
         loop {
             let now = Instant::now();
-            let deadline = match (self.blocked_since, *self.turn.0.lock()) {
+            let deadline = match (self.blocked_since, self.turn.0.lock().phase) {
                 (Some(since), _) => since + self.for_reading,
                 (None, Phase::Head(since)) => since + self.for_head,
                 (None, Phase::Idle(since)) => since + self.for_idle,
                 // Only to look again: nothing polls the socket when the turn ends.
-                (None, Phase::Serving) => now + self.for_idle,
+                (None, Phase::Serving(_)) => now + self.for_idle,
             };
             if deadline <= now {
                 return Poll::Ready(Err(io::Error::new(

@@ -1,18 +1,21 @@
-//! New connections. The addresses that are vetted are the ones dialled: nothing resolves twice.
+//! New connections: TLS, and the version of HTTP that is spoken over it.
 
-use std::{fmt::Display, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use http::Uri;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_rustls::HttpsConnector;
-use hyper_util::rt::TokioIo;
-use rustls::ClientConfig;
-use tokio::{net::TcpStream, time::timeout};
-use tower::{ServiceBuilder, ServiceExt, timeout::error::Elapsed, util::BoxCloneSyncService};
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::time::timeout;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{Body, BoxError, address::is_public, cause};
+use super::{
+    BoxError, Io, Network, Stream, cause,
+    dial::Dialler,
+    sender::{Offer, Sender},
+};
 use crate::effect::{Code, Limits, Origin, Refusal};
+
+const MOST_HEAD_BYTES: u32 = 256 * 1024;
 
 pub struct Destination {
     pub origin: Origin,
@@ -22,221 +25,95 @@ pub struct Destination {
     pub tls: Arc<ClientConfig>,
 }
 
-/// Name resolution and TCP, apart so that tests can watch them.
-pub trait Network: Send + Sync {
-    fn resolve(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>>;
-    fn dial(&self, address: SocketAddr) -> BoxFuture<'static, io::Result<TcpStream>>;
-}
-
-pub struct SystemNetwork;
-
-impl Network for SystemNetwork {
-    fn resolve(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> {
-        let name = (host.to_owned(), port);
-        Box::pin(async { Ok(tokio::net::lookup_host(name).await?.collect()) })
-    }
-
-    fn dial(&self, address: SocketAddr) -> BoxFuture<'static, io::Result<TcpStream>> {
-        Box::pin(TcpStream::connect(address))
-    }
-}
-
 pub struct Connector {
-    url: Uri,
-    stack: BoxCloneSyncService<Uri, hyper_rustls::MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>,
+    dialler: Dialler,
+    tls: Arc<ClientConfig>,
+    patience: Duration,
 }
 
 impl Connector {
-    pub fn new(
-        destination: Destination,
-        network: Arc<dyn Network>,
-        limits: &Limits,
-    ) -> Result<Self, BoxError> {
-        let url = destination.origin.to_string().parse()?;
-        let dialler = Arc::new(Dialler {
-            peer: destination.connect_to.unwrap_or(destination.origin),
-            may_be_private: destination.may_be_private,
-            dns_timeout: limits.dns_timeout,
-            network,
-        });
-        let tcp = tower::service_fn(move |_: Uri| dialler.clone().connect());
-        let stack = ServiceBuilder::new()
-            .timeout(limits.connect_timeout)
-            .service(HttpsConnector::from((tcp, destination.tls)));
-        Ok(Self {
-            url,
-            stack: BoxCloneSyncService::new(stack),
+    pub fn new(destination: Destination, network: Arc<dyn Network>, limits: &Limits) -> Self {
+        Self {
+            dialler: Dialler {
+                origin: destination.origin,
+                connect_to: destination.connect_to,
+                may_be_private: destination.may_be_private,
+                dns_timeout: limits.dns_timeout,
+                network,
+            },
+            tls: destination.tls,
+            patience: limits.connect_timeout,
+        }
+    }
+
+    pub fn origin(&self) -> &Origin {
+        &self.dialler.origin
+    }
+
+    pub async fn stream(&self) -> Result<Stream, Refusal> {
+        self.in_time(self.dialler.dial()).await
+    }
+
+    pub async fn connect(&self, offer: Offer) -> Result<Sender, Refusal> {
+        self.in_time(async {
+            let stream = self.dialler.dial().await?;
+            if !self.origin().tls() {
+                return handshake(stream, offer == Offer::Http2).await;
+            }
+            let mut tls = self.tls.clone();
+            if offer == Offer::Http2 {
+                (Arc::make_mut(&mut tls).alpn_protocols).insert(0, b"h2".to_vec());
+            }
+            let stream = secure(stream, self.origin(), &tls).await?;
+            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            handshake(stream, is_http2).await
+        })
+        .await
+    }
+
+    async fn in_time<T>(
+        &self,
+        connecting: impl Future<Output = Result<T, BoxError>>,
+    ) -> Result<T, Refusal> {
+        let failed = |code, why: &dyn Display| {
+            let host = self.origin().authority();
+            let message = format!("Could not connect to {host}: {why}. Nothing was sent.");
+            Refusal::new(code, message)
+        };
+        let connected = timeout(self.patience, connecting).await.map_err(|_| {
+            let why = "it took longer than limits.connect_timeout";
+            failed(Code::UpstreamTimeout, &why).by("limits.connect_timeout")
+        })?;
+        connected.map_err(|error| match error.downcast::<Refusal>() {
+            Ok(refusal) => *refusal,
+            Err(error) => failed(Code::UpstreamFailed, cause(&*error)),
         })
     }
+}
 
-    pub async fn connect(&self) -> Result<SendRequest<Body>, Refusal> {
-        let stream = self
-            .stack
-            .clone()
-            .oneshot(self.url.clone())
-            .await
-            .map_err(|error| self.refusal(error))?;
-        let mut http = http1::Builder::new();
-        let handshake = http
-            .max_headers(500)
-            .max_buf_size(256 * 1024)
-            .handshake(stream);
-        let (sender, connection) = handshake
-            .await
-            .map_err(|error| self.refusal(error.into()))?;
+pub(super) async fn secure(
+    stream: Stream,
+    origin: &Origin,
+    tls: &Arc<ClientConfig>,
+) -> Result<TlsStream<Stream>, BoxError> {
+    let name = ServerName::try_from(origin.host().to_owned())?;
+    Ok(TlsConnector::from(tls.clone())
+        .connect(name, stream)
+        .await?)
+}
+
+async fn handshake(stream: impl Io, is_http2: bool) -> Result<Sender, BoxError> {
+    let stream = TokioIo::new(stream);
+    if is_http2 {
+        let mut http = http2::Builder::new(TokioExecutor::new());
+        http.max_header_list_size(MOST_HEAD_BYTES);
+        let (sender, connection) = http.handshake(stream).await?;
         tokio::spawn(connection);
-        Ok(sender)
+        return Ok(Sender::Http2(sender));
     }
-
-    fn refusal(&self, error: BoxError) -> Refusal {
-        let host = self
-            .url
-            .authority()
-            .map_or("", http::uri::Authority::as_str);
-        let failed = |code, why: &dyn Display| {
-            Refusal::new(
-                code,
-                format!("Could not connect to {host}: {why}. Nothing was sent."),
-            )
-        };
-        match error.downcast::<Refusal>() {
-            Ok(refusal) => *refusal,
-            Err(error) if error.is::<Elapsed>() => failed(
-                Code::UpstreamTimeout,
-                &"it took longer than limits.connect_timeout",
-            )
-            .by("limits.connect_timeout"),
-            Err(error) => failed(Code::UpstreamFailed, cause(&*error)),
-        }
-    }
-}
-
-struct Dialler {
-    peer: Origin,
-    may_be_private: bool,
-    dns_timeout: Duration,
-    network: Arc<dyn Network>,
-}
-
-impl Dialler {
-    /// RFC 8305's delay before the next address is tried beside the last.
-    const STAGGER: Duration = Duration::from_millis(250);
-
-    async fn connect(self: Arc<Self>) -> Result<TokioIo<TcpStream>, BoxError> {
-        let mut waiting = self.vetted_addresses().await?.into_iter();
-        let mut dialling = FuturesUnordered::new();
-        let mut failure = io::Error::other("its name has no address");
-        loop {
-            dialling.extend(waiting.next().map(|address| self.network.dial(address)));
-            match timeout(Self::STAGGER, dialling.next()).await {
-                Ok(Some(Ok(stream))) => {
-                    stream.set_nodelay(true)?;
-                    return Ok(TokioIo::new(stream));
-                }
-                Ok(Some(Err(error))) => failure = error,
-                Ok(None) => return Err(failure.into()),
-                Err(_still_dialling) => {}
-            }
-        }
-    }
-
-    async fn vetted_addresses(&self) -> Result<Vec<SocketAddr>, BoxError> {
-        let (host, port) = (self.peer.host(), self.peer.port());
-        let addresses = match self.peer.address() {
-            Some(address) => vec![SocketAddr::new(address, port)],
-            None => (timeout(self.dns_timeout, self.network.resolve(host, port)).await)
-                .map_err(|_| "its name did not resolve within limits.dns_timeout")??,
-        };
-        if !self.may_be_private && !addresses.iter().all(|address| is_public(address.ip())) {
-            let message =
-                format!("{host} has a private address, which only a declared service may have.");
-            let refusal = Refusal::new(Code::PrivateAddress, message).by("services");
-            return Err(refusal
-                .next("Ask the operator to declare it under [services] in the settings.")
-                .into());
-        }
-        Ok(addresses)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use parking_lot::Mutex;
-
-    use super::*;
-
-    /// Gives each answer once, and opens no socket.
-    #[derive(Default)]
-    struct Stub {
-        answers: Mutex<Vec<Vec<&'static str>>>,
-        dialled: Mutex<Vec<String>>,
-    }
-
-    impl Network for Stub {
-        fn resolve(&self, _: &str, port: u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> {
-            let answer = self.answers.lock().remove(0).into_iter();
-            let addresses = answer
-                .map(|ip| SocketAddr::new(ip.parse().unwrap(), port))
-                .collect();
-            Box::pin(async { Ok(addresses) })
-        }
-
-        fn dial(&self, address: SocketAddr) -> BoxFuture<'static, io::Result<TcpStream>> {
-            self.dialled.lock().push(address.ip().to_string());
-            Box::pin(async { Err(io::ErrorKind::ConnectionRefused.into()) })
-        }
-    }
-
-    async fn attempt(network: &Arc<Stub>, host: &str, may_be_private: bool) -> Code {
-        let tls = ClientConfig::builder_with_provider(crate::upstream::provider())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(rustls::RootCertStore::empty());
-        let destination = Destination {
-            origin: Origin::parse(true, host).unwrap(),
-            connect_to: None,
-            may_be_private,
-            tls: Arc::new(tls.with_no_client_auth()),
-        };
-        let connector = Connector::new(destination, network.clone(), &Limits::default()).unwrap();
-        connector.connect().await.unwrap_err().code
-    }
-
-    #[tokio::test]
-    async fn a_name_that_turns_private_is_not_dialled() {
-        let network = Arc::new(Stub::default());
-        *network.answers.lock() = vec![
-            vec!["1.2.3.4", "1.2.3.5"],
-            vec!["10.0.0.1"],
-            vec!["1.2.3.4", "::ffff:127.0.0.1"],
-        ];
-        assert_eq!(
-            attempt(&network, "docs.example.com", false).await,
-            Code::UpstreamFailed
-        );
-        assert_eq!(
-            attempt(&network, "docs.example.com", false).await,
-            Code::PrivateAddress
-        );
-        assert_eq!(
-            attempt(&network, "docs.example.com", false).await,
-            Code::PrivateAddress
-        );
-        assert_eq!(*network.dialled.lock(), ["1.2.3.4", "1.2.3.5"]);
-    }
-
-    #[tokio::test]
-    async fn only_a_declared_service_may_be_a_private_literal() {
-        let network = Arc::new(Stub::default());
-        assert_eq!(
-            attempt(&network, "[::ffff:10.0.0.1]", false).await,
-            Code::PrivateAddress
-        );
-        assert!(network.dialled.lock().is_empty());
-        assert_eq!(
-            attempt(&network, "10.0.0.1", true).await,
-            Code::UpstreamFailed
-        );
-        assert_eq!(*network.dialled.lock(), ["10.0.0.1"]);
-    }
+    let mut http = http1::Builder::new();
+    http.max_headers(500).max_buf_size(MOST_HEAD_BYTES as usize);
+    let (sender, connection) = http.handshake(stream).await?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(Sender::Http1(sender))
 }

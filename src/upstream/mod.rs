@@ -2,27 +2,42 @@
 
 mod address;
 mod connect;
+mod dial;
+mod parent;
 mod pool;
+mod sender;
 mod trust;
 
 use std::{error::Error, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, header};
+use http::{HeaderValue, Request, Response, Uri, Version, header};
 use http_body::Body as _;
 use http_body_util::{BodyExt, BodyStream, StreamBody, combinators::BoxBody};
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use connect::{Destination, Network, SystemNetwork};
+pub use connect::Destination;
+pub use dial::{Network, SystemNetwork};
+pub use parent::{Authorization, Exception, Parent};
 pub use pool::Pooled;
 pub use trust::{Trust, provider};
 
-use crate::effect::{Code, Limits, Refusal};
+use crate::{
+    dialect::grpc,
+    effect::{Code, Limits, Refusal},
+};
 use connect::Connector;
 use pool::Pool;
+use sender::Offer;
 
 pub type BoxError = Box<dyn Error + Send + Sync>;
 pub type Body = BoxBody<Bytes, BoxError>;
+
+pub type Stream = Box<dyn Io>;
+
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 
 pub fn full(bytes: impl Into<Bytes>) -> Body {
     http_body_util::Full::new(bytes.into())
@@ -35,7 +50,11 @@ pub fn prefixed(start: Bytes, rest: Body) -> Body {
     if start.is_empty() {
         return rest;
     }
-    let frames = futures_util::stream::iter([Ok(http_body::Frame::data(start))]);
+    after(http_body::Frame::data(start), rest)
+}
+
+pub fn after(first: http_body::Frame<Bytes>, rest: Body) -> Body {
+    let frames = futures_util::stream::iter([Ok(first)]);
     BodyExt::boxed(StreamBody::new(futures_util::StreamExt::chain(
         frames,
         BodyStream::new(rest),
@@ -68,8 +87,10 @@ pub enum Purpose {
 /// One origin, and the connections to it that all tasks share.
 pub struct Upstream {
     host: HeaderValue,
+    root: Uri,
     connector: Connector,
-    pool: Arc<Mutex<Pool>>,
+    /// One for each [`Offer`].
+    pools: [Arc<Mutex<Pool>>; 2],
 }
 
 impl Upstream {
@@ -81,8 +102,9 @@ impl Upstream {
         let host = destination.origin.authority().to_string().try_into()?;
         Ok(Self {
             host,
-            connector: Connector::new(destination, network, limits)?,
-            pool: Arc::default(),
+            root: destination.origin.to_string().parse()?,
+            connector: Connector::new(destination, network, limits),
+            pools: Default::default(),
         })
     }
 
@@ -92,19 +114,21 @@ impl Upstream {
         mut request: Request<Body>,
         purpose: Purpose,
     ) -> Result<Response<Pooled>, SendError> {
-        request
-            .headers_mut()
-            .insert(header::HOST, self.host.clone());
         let idle_for = match purpose {
             Purpose::Read => Pool::KEEP,
             Purpose::Write => Duration::from_millis(500),
         };
-        let mut reused = self.pool.lock().take(idle_for);
+        let offer = self.offer(&request);
+        let pool = &self.pools[offer as usize];
+        let mut reused = pool.lock().take(idle_for);
         loop {
             let is_reused = reused.is_some();
+            request
+                .headers_mut()
+                .insert(header::HOST, self.host.clone());
             let mut sender = match reused.take() {
                 Some(sender) => sender,
-                None => Box::pin(self.connector.connect())
+                None => Box::pin(self.connector.connect(offer))
                     .await
                     .map_err(SendError::Unsent)?,
             };
@@ -117,9 +141,9 @@ impl Upstream {
                     request.headers().clone(),
                 )
             });
-            let mut error = match sender.try_send_request(request).await {
+            let mut error = match sender.send(request, &self.root).await {
                 Ok(response) => {
-                    return Ok(response.map(|body| Pooled::new(body, sender, self.pool.clone())));
+                    return Ok(response.map(|body| Pooled::new(body, sender, pool.clone())));
                 }
                 Err(error) => error,
             };
@@ -134,11 +158,29 @@ impl Upstream {
                 }
                 (None, None) => return Err(SendError::Lost(self.failure(&error.into_error()))),
             };
+            // The next connection may speak the other version.
+            let target = request.uri().path_and_query().cloned();
+            *request.uri_mut() = target.map(Uri::from).unwrap_or_default();
         }
     }
 
+    /// A connection on which nothing has been said, not even TLS.
+    pub async fn stream(&self) -> Result<Stream, Refusal> {
+        self.connector.stream().await
+    }
+
     pub fn close_idle_connections(&self) {
-        self.pool.lock().expire();
+        self.pools.iter().for_each(|pool| pool.lock().expire());
+    }
+
+    /// The client's own version, as it would be without us. Plain text has no way to negotiate,
+    /// so there HTTP/2 is only for gRPC, which speaks nothing else.
+    fn offer(&self, request: &Request<Body>) -> Offer {
+        let follows = request.version() == Version::HTTP_2 && self.connector.origin().tls();
+        match follows || grpc::is_in(request.headers()) {
+            true => Offer::Http2,
+            false => Offer::Http1,
+        }
     }
 
     fn failure(&self, error: &hyper::Error) -> Refusal {

@@ -10,13 +10,13 @@ use std::{
 
 use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
-use hyper::{body::Incoming, client::conn::http1::SendRequest};
+use hyper::body::Incoming;
 use parking_lot::Mutex;
 
-use super::{Body, BoxError};
+use super::{BoxError, sender::Sender};
 
 #[derive(Default)]
-pub struct Pool(VecDeque<(SendRequest<Body>, Instant)>);
+pub struct Pool(VecDeque<(Sender, Instant)>);
 
 impl Pool {
     /// Below the minute after which many load balancers drop a connection without a word.
@@ -24,10 +24,10 @@ impl Pool {
     const MOST_IDLE: usize = 1024;
 
     /// The connection used last, if that was within `idle_for`.
-    pub fn take(&mut self, idle_for: Duration) -> Option<SendRequest<Body>> {
+    pub fn take(&mut self, idle_for: Duration) -> Option<Sender> {
         std::iter::from_fn(|| self.0.pop_back_if(|(_, since)| since.elapsed() < idle_for))
             .map(|(sender, _)| sender)
-            .find(SendRequest::is_ready)
+            .find(Sender::is_ready)
     }
 
     pub fn expire(&mut self) {
@@ -35,7 +35,7 @@ impl Pool {
             .retain(|(sender, since)| since.elapsed() < Self::KEEP && !sender.is_closed());
     }
 
-    fn put(&mut self, sender: SendRequest<Body>) {
+    fn put(&mut self, sender: Sender) {
         if self.0.len() == Self::MOST_IDLE {
             self.0.pop_front();
         }
@@ -46,11 +46,11 @@ impl Pool {
 /// An answer's body. Once it is read to its end, its connection goes back to the pool.
 pub struct Pooled {
     body: Incoming,
-    lease: Option<(SendRequest<Body>, Arc<Mutex<Pool>>)>,
+    lease: Option<(Sender, Arc<Mutex<Pool>>)>,
 }
 
 impl Pooled {
-    pub(super) fn new(body: Incoming, sender: SendRequest<Body>, pool: Arc<Mutex<Pool>>) -> Self {
+    pub(super) fn new(body: Incoming, sender: Sender, pool: Arc<Mutex<Pool>>) -> Self {
         let mut pooled = Self {
             body,
             lease: Some((sender, pool)),
@@ -84,8 +84,10 @@ impl http_body::Body for Pooled {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        if frame.is_none() || self.body.is_end_stream() {
-            self.release();
+        match &frame {
+            Some(Err(_)) => self.lease = None,
+            Some(Ok(frame)) if frame.is_data() && !self.body.is_end_stream() => {}
+            _ => self.release(),
         }
         Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
     }

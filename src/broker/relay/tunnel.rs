@@ -1,0 +1,63 @@
+//! Copies bytes both ways. Only a TLS handshake at the very start is looked at.
+
+use std::{io, sync::atomic::AtomicBool};
+
+use rustls::server::Acceptor;
+use tokio::io::{AsyncRead, AsyncReadExt, split};
+
+use super::copy;
+use crate::{
+    effect::{Origin, Refusal, quoted},
+    upstream::{Io, Stream},
+};
+
+const TLS_HANDSHAKE: [u8; 2] = [0x16, 0x03];
+
+pub async fn relay(
+    client: impl Io,
+    upstream: Stream,
+    origin: &Origin,
+    moved: &AtomicBool,
+) -> io::Result<()> {
+    let ((mut from_client, to_client), (from_upstream, to_upstream)) =
+        (split(client), split(upstream));
+    // Beside the other direction, since in many protocols the server speaks first.
+    let outward = async {
+        let start = checked_start(&mut from_client, origin).await?;
+        copy(start.as_slice().chain(from_client), to_upstream, moved).await
+    };
+    tokio::try_join!(outward, copy(from_upstream, to_client, moved)).map(drop)
+}
+
+/// Many hosts share an address, and the name in the handshake chooses among them.
+async fn checked_start(
+    client: &mut (impl AsyncRead + Unpin),
+    origin: &Origin,
+) -> io::Result<Vec<u8>> {
+    let refuse = |how: &str| {
+        let host = origin.host();
+        let message = format!("This tunnel leads to {host}, but its TLS handshake {how}.");
+        io::Error::other(Refusal::ambiguous(message))
+    };
+    let (mut start, mut acceptor, mut fed) = (Vec::with_capacity(2048), Acceptor::default(), 0);
+    while client.read_buf(&mut start).await? > 0 {
+        if !(start.iter().zip(TLS_HANDSHAKE)).all(|(byte, expected)| *byte == expected) {
+            return Ok(start);
+        }
+        while start.len() > fed.max(1) {
+            fed += acceptor.read_tls(&mut &start[fed..])?;
+            if let Some(hello) = acceptor.accept().map_err(|_| refuse("can't be read"))? {
+                return match hello.client_hello().server_name() {
+                    Some(name) if name.trim_end_matches('.') != origin.host() => {
+                        Err(refuse(&format!("named {}", quoted(name))))
+                    }
+                    _ => Ok(start),
+                };
+            }
+        }
+    }
+    match fed {
+        0 => Ok(start),
+        _ => Err(refuse("broke off")),
+    }
+}
