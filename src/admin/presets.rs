@@ -1,13 +1,17 @@
 //! Points clients at the services of a grant's presets.
 
 use crate::{
-    effect::Service,
+    effect::{Service, ServiceKind},
     grant::{Grant, Options, Preset, UseRule},
 };
 
 /// The variables of each preset's file, for the first service of its kind.
 pub fn variables(grant: &Grant) -> Vec<(String, String)> {
-    let mut variables = Vec::new();
+    let found = grant
+        .uses
+        .iter()
+        .flat_map(|rule| &rule.service.home.variables);
+    let mut variables: Vec<_> = found.cloned().chain(cargo_indexes(grant)).collect();
     for preset in Preset::all() {
         let of_kind = |rule: &&UseRule| rule.service.kind == preset.kind();
         let rules: Vec<_> = grant.uses.iter().filter(of_kind).collect();
@@ -27,6 +31,20 @@ pub fn variables(grant: &Grant) -> Vec<(String, String)> {
         }
     }
     variables
+}
+
+/// A registry of the settings goes by its service's name in a `Cargo.toml`.
+fn cargo_indexes(grant: &Grant) -> impl Iterator<Item = (String, String)> {
+    let services = grant.uses.iter().map(|rule| &rule.service);
+    let named =
+        services.filter(|it| it.kind == ServiceKind::Cargo && !it.name.contains(['+', '.']));
+    named.map(|service| {
+        let name = service.name.to_ascii_uppercase().replace('-', "_");
+        (
+            format!("CARGO_REGISTRIES_{name}_INDEX"),
+            format!("sparse+{}/", service.url()),
+        )
+    })
 }
 
 fn values(

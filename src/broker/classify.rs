@@ -6,6 +6,7 @@ use super::{
     access::Access,
     endpoint::Endpoint,
     links::Link,
+    packages::may_be_listed,
     payload::{Bound, Held, Syntax},
     routing::{Routed, Sources, locate, route},
     sequence::Exchange,
@@ -15,7 +16,7 @@ use crate::{
         Answer, Call, Combine, Incoming, Lookup, ReadBody, Request, Route, Shape, exchange,
         git::Commands, streams::names_websocket,
     },
-    effect::{Effect, OWN_HOST, Refusal, RepoName, Service},
+    effect::{Effect, OWN_HOST, Refusal, RepoName, Service, ServiceKind},
     grant::Facts,
     pack::Spooled,
 };
@@ -58,7 +59,16 @@ impl Exchange<'_> {
             }
             return Ok(Calls::One(call));
         }
-        let (service, path) = &locate(grant, request)?;
+        let located = locate(grant, request);
+        if may_be_listed(
+            grant,
+            request,
+            located.as_ref().ok().map(|(service, _)| service),
+        ) && let Some(file) = Box::pin(self.listed_file(request)).await?
+        {
+            return Ok(Calls::One(file));
+        }
+        let (service, path) = &located?;
         let endpoint = self.broker.endpoints.of(service)?;
         if service.is_forge() {
             self.forge_turn = self
@@ -89,6 +99,9 @@ impl Exchange<'_> {
             endpoint: &endpoint,
         };
         Ok(match route(&incoming, sources).await? {
+            Routed::One(call) if service.kind == ServiceKind::Jira => {
+                Calls::One(Box::pin(self.scanned_for_jira(request, classified(call))).await?)
+            }
             Routed::One(call) => Calls::One(classified(call)),
             Routed::Several(calls, combine) => {
                 Calls::Several(calls.into_iter().map(classified).collect(), combine)

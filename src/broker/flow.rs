@@ -40,7 +40,7 @@ impl Exchange<'_> {
 }
 
 impl Broker {
-    async fn check_open(&self, session: &Session, scope: &Scope) -> Result<(), Refusal> {
+    pub(super) async fn check_open(&self, session: &Session, scope: &Scope) -> Result<(), Refusal> {
         if !scope.can_close() {
             return Ok(());
         }

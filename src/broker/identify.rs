@@ -140,7 +140,9 @@ impl Broker {
         let granted = [origin.clone(), origin.without_tls()]
             .into_iter()
             .find(is_granted);
-        if self.refuse_on_connect || granted.is_none() && origin.port() != 443 {
+        // Only the request inside shows whether it is for a file that a registry lists.
+        let may_be_listed = granted.is_none() && session.grant.has_listings();
+        if !may_be_listed && (self.refuse_on_connect || granted.is_none() && origin.port() != 443) {
             session.check(trail.began)?;
             granted
                 .as_ref()

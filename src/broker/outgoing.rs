@@ -241,7 +241,7 @@ impl Outgoing {
     }
 }
 
-fn syntax<'a>(request: &Request, keep: &'a [String]) -> Result<Syntax<'a>, Refusal> {
+pub fn syntax<'a>(request: &Request, keep: &'a [String]) -> Result<Syntax<'a>, Refusal> {
     let syntax = match request.media_type().as_deref() {
         Some("application/x-www-form-urlencoded") => Syntax::Form { keep },
         Some("multipart/form-data" | "multipart/mixed" | "multipart/related") => {

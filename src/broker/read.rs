@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     dialect::{Edit, Pointer, Step, media_type},
-    effect::{Effect, Origin, Refusal, Target},
+    effect::{Effect, Origin, Refusal, Target, resolve},
     grant::{ReadPermit, Scope},
     upstream::{Body, Purpose, SendError, after},
 };
@@ -87,7 +87,7 @@ impl Exchange<'_> {
     ) {
         if status.is_redirection()
             && let Some(location) = headers.get(header::LOCATION)
-            && let Ok(url) = Uri::try_from(location.as_bytes())
+            && let Some(url) = redirect_url(scope, outgoing, location.as_bytes())
         {
             self.allow_link(
                 scope,
@@ -119,7 +119,9 @@ impl Exchange<'_> {
         if is_own && !(is_download && to_any_host && target.query().is_some()) {
             return None;
         }
-        let named = is_own || scope.may_redirect_to(&origin);
+        let is_beside = scope.service().kind.is_registry() && scope.service().is_at(&origin);
+        let named =
+            is_own || is_beside && scope.service().declared || scope.may_redirect_to(&origin);
         if named || to_any_host {
             // An upload is judged and recorded as the forge's, wherever it is sent.
             let on_behalf_of = (!is_download).then(|| scope.service());
@@ -139,4 +141,17 @@ impl Exchange<'_> {
         }
         Some(())
     }
+}
+
+/// A registry may send a client to a path beside its own, which no rule covers.
+fn redirect_url(scope: &Scope, outgoing: &Outgoing, location: &[u8]) -> Option<Uri> {
+    let whole = Uri::try_from(location).ok();
+    if !scope.service().kind.is_registry()
+        || whole.as_ref().is_some_and(|url| url.scheme().is_some())
+    {
+        return whole;
+    }
+    let asked = (outgoing.origin.clone(), outgoing.target.clone());
+    let (origin, target) = resolve(&asked, str::from_utf8(location).ok()?)?;
+    format!("{origin}{target}").parse().ok()
 }

@@ -8,6 +8,7 @@ mod listeners;
 mod open;
 mod parent;
 mod preset;
+pub mod registries;
 mod schema;
 mod service;
 mod state;
@@ -143,11 +144,7 @@ impl Settings {
             limits: file.limits,
             webhook: file.webhook.map(|table| table.read(folder)).transpose()?,
             digest: digest::deciding_settings(text)?,
-            services: (file
-                .services
-                .into_iter()
-                .map(|(name, table)| table.read(name, folder)))
-            .collect::<Result<_, _>>()?,
+            services: service::read_all(file.services, folder)?,
         })
     }
 }

@@ -60,6 +60,10 @@ impl ServiceSettings {
         };
         let known = commons.known.part();
         let keyring = Keyring::new(self.provider(settings, commons, &known)?, known);
+        // Read only once a grant uses it: a dummy such as "not-needed" would be masked and refused everywhere.
+        if self.is_credential_implied && !self.service.is_forge() {
+            return Ok(Some(keyring));
+        }
         match keyring.check().await {
             Err(refusal) if !self.is_credential_implied => bail!("{}", refusal.message),
             _ => Ok(Some(keyring)),

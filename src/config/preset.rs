@@ -35,6 +35,7 @@ pub fn placed(service: Service) -> Service {
                 .flatten(),
         ),
         home: Home {
+            variables: Vec::new(),
             project: first_set(&preset.project_variables),
             region: (preset
                 .region_of(&service.origin)

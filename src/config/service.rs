@@ -1,6 +1,7 @@
 //! One `[services.NAME]` table.
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -10,7 +11,9 @@ use serde::Deserialize;
 
 use super::{
     credential::{CredentialSettings, CredentialTable},
-    host_and_port, preset, resolve,
+    host_and_port, preset,
+    registries::Machine,
+    resolve,
 };
 use crate::{
     credential::{Placement, Source},
@@ -97,8 +100,38 @@ impl Dialling {
     }
 }
 
+/// The settings' services, and the registries that the package managers know and the settings give no address for.
+pub fn read_all(
+    tables: BTreeMap<Spanned<String>, ServiceTable>,
+    folder: &Path,
+) -> Result<Vec<ServiceSettings>, Mistake> {
+    let has_address = |name: &str| {
+        (tables.iter()).any(|(key, table)| key.get_ref() == name && table.url.is_some())
+    };
+    let mut found = Machine::this().registries(|name| !has_address(name));
+    let mut all = Vec::new();
+    for (name, mut table) in tables {
+        let known = found
+            .iter()
+            .position(|it| *it.service.name == **name.get_ref());
+        let known = known.map(|at| found.remove(at));
+        let url = known
+            .as_ref()
+            .map(|known| Spanned::new(name.span(), known.service.url()));
+        table.url = table.url.or(url);
+        let mut settings = table.read(name, folder)?;
+        if let Some(known) = known.filter(|known| known.service.kind == settings.service.kind) {
+            settings.service = known.service;
+            settings.credential = settings.credential.or(known.credential);
+        }
+        all.push(settings);
+    }
+    all.append(&mut found);
+    Ok(all)
+}
+
 impl ServiceTable {
-    pub fn read(self, name: Spanned<String>, folder: &Path) -> Result<ServiceSettings, Mistake> {
+    fn read(self, name: Spanned<String>, folder: &Path) -> Result<ServiceSettings, Mistake> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         if name.get_ref().is_empty() || !name.get_ref().bytes().all(is_plain) {
             return Err(Mistake::at(

@@ -30,6 +30,8 @@ const VALUES_KEPT: usize = 64;
 pub enum Source {
     Variable(String),
     File(PathBuf),
+    /// In a package manager's configuration.
+    Found(SecretString),
     Command {
         program: PathBuf,
         arguments: Vec<String>,
@@ -84,7 +86,7 @@ impl<T: Send + Sync + 'static> Secret<T> {
     }
 
     pub fn may_change(&self) -> bool {
-        !matches!(self.reader.source, Source::Variable(_))
+        !matches!(self.reader.source, Source::Variable(_) | Source::Found(_))
     }
 }
 
@@ -117,7 +119,7 @@ impl<T> Reader<T> {
         };
         let lasting = |time| Freshness::until(later(Timestamp::now(), time));
         let freshness = match source {
-            Source::Variable(_) => Freshness::FOREVER,
+            Source::Variable(_) | Source::Found(_) => Freshness::FOREVER,
             Source::File(_) => lasting(REREAD_FILE_AFTER),
             Source::Command { .. } => lasting(RERUN_COMMAND_AFTER),
         };
@@ -137,6 +139,7 @@ impl Source {
             Self::Variable(name) => std::env::var(name)
                 .map(Into::into)
                 .map_err(|_| "is not set".into()),
+            Self::Found(secret) => Ok(secret.clone()),
             Self::File(path) => {
                 let file = tokio::fs::File::open(path).await;
                 text_of(file.map_err(|error| format!("can't be read: {error}"))?).await
@@ -182,6 +185,7 @@ impl fmt::Display for Source {
         match self {
             Self::Variable(name) => write!(f, "the variable {name}"),
             Self::File(path) => write!(f, "the file {}", path.display()),
+            Self::Found(_) => write!(f, "the package manager's credential"),
             // An argument may be a secret.
             Self::Command { program, .. } => write!(f, "the command {}", program.display()),
         }

@@ -5,7 +5,7 @@ use http::{StatusCode, header};
 use serde_json::Value;
 
 use super::{Answer, Asked, Audience};
-use crate::effect::{Code, Origin, Refusal, RepoName, Service};
+use crate::effect::{Code, Origin, Refusal, RepoName, Service, Target};
 
 /// GitHub refuses a request that has none.
 pub const USER_AGENT: &str = concat!("effectgate/", env!("CARGO_PKG_VERSION"));
@@ -74,6 +74,12 @@ impl Query {
         );
         let head = http::Request::get(url).header("git-protocol", "version=2");
         Self::new(&service.origin, Audience::Git, head, Bytes::new()).stable()
+    }
+
+    /// A page of a package registry, or one that it redirected to.
+    pub fn page((origin, target): &(Origin, Target), accept: &'static str) -> Self {
+        let head = http::Request::get(target.uri()).header(header::ACCEPT, accept);
+        Self::new(origin, Audience::Api, head, Bytes::new())
     }
 
     fn new(origin: &Origin, audience: Audience, head: http::request::Builder, body: Bytes) -> Self {

@@ -39,5 +39,5 @@ pub use revision::Revision;
 pub use rfc3339::Rfc3339;
 pub use service::{Home, IDEMPOTENCY_KEY, ProviderKeys, Service, ServiceKind};
 pub use target::{Target, decoded};
-pub use url::{base_url, fetched_from};
+pub use url::{base_url, fetched_from, resolve};
 pub use uses::{IssueKey, ModelCall, Use};

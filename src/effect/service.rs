@@ -23,9 +23,12 @@ pub struct Service {
     pub home: Home,
 }
 
-/// Where in a cloud a grant goes that names no place.
+/// What the broker's environment says of a preset's service, besides its address.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Home {
+    /// For its clients.
+    pub variables: Vec<(String, String)>,
+    /// For a grant that names none.
     pub project: Option<String>,
     pub region: Option<String>,
 }

@@ -103,7 +103,10 @@ pub(super) fn excesses(inner: &Grant, wider: &Grant, outer: Outer) -> (Covering,
             .iter()
             .map(|rule| repo::judge(&top, rule, inner, wider)),
     );
-    judged.extend(uses.iter().map(|rule| uses::judge(&top, rule, wider)));
+    judged.extend(
+        uses.iter()
+            .map(|rule| uses::judge(&top, rule, inner, wider)),
+    );
     let mut charges = http::Charges::default();
     judged.extend((http.iter()).map(|rule| http::judge(&top, rule, inner, wider, &mut charges)));
     let excesses = judged.into_iter().filter_map(Result::err);

@@ -1,6 +1,9 @@
 //! Package registries, which are only ever read.
 
+mod listing;
+
 use bytes::Bytes;
+pub use listing::Listing;
 
 use super::{Call, Content, Dialect, Incoming, Route};
 use crate::effect::{Effect, Refusal, Use};

@@ -42,7 +42,7 @@ impl Reader<'_> {
             deny_after: deny_after.collect::<Result<_, Mistake>>()?,
             closed_by_any_label: false,
             rate: keys.rate.map(|text| self.fill.parse(text)).transpose()?,
-            is_table: place.contains('.'),
+            is_table: place.contains("]."),
         };
         self.conditions.insert(place.into(), Arc::new(conditions));
         Ok(())

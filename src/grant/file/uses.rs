@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Reader, budget, fill::Text};
+use super::{Reader, budget, conditions::ConditionKeys, fill::Text};
 use crate::{
     effect::{IssueKey, Service, ServiceKind, base_url, fetched_from, quoted},
     grant::{
-        Mistake, Preset, Route, Spanned,
+        Budget, Mistake, Preset, Route, Spanned,
         rules::listed,
         uses::{JiraRule, ModelRule, Options, UseRule},
     },
@@ -51,6 +51,14 @@ pub struct PresetTable {
     transitions: Option<Vec<Text>>,
     /// Jira: the most writes of each kind. A grant's defaults are 20 comments and 10 of the others.
     max_writes: Option<u32>,
+    /// Jira: each write needs a person's approval first.
+    approve: bool,
+    /// A task that uses it gains this label, such as "private", for good.
+    label: Option<Text>,
+    /// Labels that close it once the task carries one of them.
+    deny_after: Vec<Text>,
+    /// How often the task may use it, such as "60/min".
+    rate: Option<Text>,
 }
 
 /// One entry of `use`.
@@ -92,6 +100,12 @@ impl Reader<'_> {
                     options,
                 });
             }
+            let keys = ConditionKeys {
+                label: entry.table.label.clone(),
+                deny_after: &entry.table.deny_after,
+                rate: entry.table.rate.as_ref(),
+            };
+            self.add_conditions(&entry.place, name.clone(), keys)?;
             used.push(name);
         }
         match tables.keys().find(|key| !used.contains(key.get_ref())) {
@@ -152,7 +166,11 @@ impl Reader<'_> {
                 )
             }
         };
-        Err(Mistake::at(text.span(), message))
+        let others = Preset::all()
+            .iter()
+            .map(|preset| preset.name)
+            .filter(|_| preset.is_none());
+        Err(Mistake::at(text.span(), message).suggest(name, others))
     }
 
     fn model(&self, entry: &Entry<'_>, service: &Service) -> Result<ModelRule, Mistake> {
@@ -217,7 +235,10 @@ impl Reader<'_> {
         let Entry { place, table, .. } = entry;
         let limited = |unit, usual| {
             let max = table.max_writes.unwrap_or(usual);
-            budget(unit, &service.name, &format!("{place}.max_writes"), max)
+            Budget {
+                approve: table.approve,
+                ..budget(unit, &service.name, &format!("{place}.max_writes"), max)
+            }
         };
         let ids = self.checked(
             &table.transitions,
@@ -300,6 +321,7 @@ impl PresetTable {
             ("attach", self.attach.is_some(), jira),
             ("transitions", self.transitions.is_some(), jira),
             ("max_writes", self.max_writes.is_some(), jira),
+            ("approve", self.approve, jira),
         ];
         let Some((key, ..)) = keys.iter().find(|(_, is_set, fits)| *is_set && !fits) else {
             return Ok(());

@@ -9,7 +9,7 @@ pub use jira::JiraRule;
 pub use model::ModelRule;
 
 use super::{Budget, Grant, Retry};
-use crate::effect::{Refusal, Service, Use};
+use crate::effect::{Refusal, Service, ServiceKind, Use};
 
 #[derive(Debug)]
 pub struct UseRule {
@@ -34,6 +34,12 @@ pub enum Cost<'g> {
 }
 
 impl Grant {
+    /// Whether it has a registry whose index may link to files on any host.
+    pub fn has_listings(&self) -> bool {
+        use ServiceKind::{Cargo, Npm, Pip};
+        (self.uses.iter()).any(|rule| matches!(rule.service.kind, Pip | Npm | Cargo))
+    }
+
     pub fn use_of(&self, service: &Service) -> Option<&UseRule> {
         self.uses.iter().find(|rule| *rule.service == *service)
     }

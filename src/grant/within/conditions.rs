@@ -47,6 +47,17 @@ pub fn of_http(top: &Pair, rule: &HttpRule, inner: &Grant, outer: &Grant) -> Jud
     Ok(())
 }
 
+/// An entry of `use` has the same place in every grant.
+pub fn of_use(top: &Pair, place: &str, inner: &Grant, outer: &Grant) -> Judged {
+    let (own, bound) = (inner.conditions_at(place), outer.conditions_at(place));
+    let rate = own.and_then(|own| own.rate);
+    let is_slower = |most: Rate| rate.is_some_and(|rate| most.covers(&[rate]));
+    let kept = Vec::from_iter(own.map(|own| &**own));
+    bound.map_or(Ok(()), |bound| {
+        judge(&top.at(place, place), &kept, bound, is_slower)
+    })
+}
+
 fn judge(
     pair: &Pair,
     kept: &[&Conditions],

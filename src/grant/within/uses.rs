@@ -1,17 +1,18 @@
 //! Containment of one entry of `use`.
 
-use super::{Excess, Judged, Pair};
+use super::{Excess, Judged, Pair, conditions};
 use crate::grant::{
     Grant, Options, UseRule,
     uses::{JiraRule, ModelRule},
 };
 
-pub fn judge(top: &Pair, own: &UseRule, outer: &Grant) -> Judged {
+pub fn judge(top: &Pair, own: &UseRule, inner: &Grant, outer: &Grant) -> Judged {
     let UseRule {
         place,
         service,
         options,
     } = own;
+    conditions::of_use(top, place, inner, outer)?;
     let pair = top.at(place, place);
     match (options, outer.use_of(service).map(|rule| &rule.options)) {
         (Options::Model(own), Some(Options::Model(wider))) => model(&pair, own, wider),
