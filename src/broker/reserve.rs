@@ -10,7 +10,7 @@ use super::{flights::Flight, outgoing::Outgoing, sequence::Exchange, trail::resp
 use crate::{
     dialect::{self, Answer, Content},
     effect::{Act, ChangedPaths, Code, Digest, Effect, Refusal, ServiceKind},
-    evidence::Verdict,
+    evidence::{Footprint, Verdict},
     grant::{BranchState, Retry, WritePermit},
     ledger::{Admission, EffectId, EffectRecord, Intent, Reservation, Undoing},
     upstream::Body,
@@ -21,6 +21,8 @@ pub struct Terms {
     /// The state of the branch that a push was checked against.
     pub checked_against: Option<BranchState>,
     pub changed: Option<Arc<ChangedPaths>>,
+    /// For the audit line of a write that is admitted.
+    pub footprint: Option<Box<Footprint>>,
     pub undoes: Option<Undoing>,
 }
 
@@ -34,8 +36,9 @@ impl Exchange<'_> {
         &mut self,
         permit: WritePermit,
         outgoing: &Outgoing,
-        terms: Terms,
+        mut terms: Terms,
     ) -> Result<Reserved, Refusal> {
+        let footprint = terms.footprint.take();
         let mut intent = self.intent(permit, outgoing, terms).await?;
         let keyless = intent.key.is_none();
         let tracked = keyless && intent.permit.retry() == Retry::NewUnlessAbandoned;
@@ -57,6 +60,7 @@ impl Exchange<'_> {
             if let Ok(Admission::Reserved(reservation)) = admission {
                 self.attendance.commit_to(reservation.id().clone(), tracked);
                 self.trail.effect_id = Some(reservation.id().clone());
+                self.trail.footprint = footprint;
                 let flight = self.broker.flights.start(reservation.id());
                 return Ok(Reserved::New(reservation, flight));
             }

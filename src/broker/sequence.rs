@@ -19,7 +19,7 @@ use super::{
 use crate::{
     dialect::{Answer, Request},
     effect::{Act, Effect, Refusal, Service},
-    evidence::Verdict,
+    evidence::{Footprint, Verdict},
     grant::{Facts, Permit, decide},
     upstream::Body,
 };
@@ -112,12 +112,16 @@ impl Exchange<'_> {
             &facts,
         )?;
         let outgoing = self.credential(&permit, request, access, call).await?;
+        let contents = facts.contents.as_ref();
+        let changed = contents.map(|found| Arc::new(found.into()));
+        let footprint = Footprint::of(permit.scope(), contents, changed.clone());
         Ok(Authorised {
             permit,
             outgoing,
             terms: Terms {
                 checked_against: facts.branch,
-                changed: facts.contents.as_ref().map(|found| Arc::new(found.into())),
+                changed,
+                footprint,
                 undoes: None,
             },
         })

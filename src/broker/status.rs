@@ -174,6 +174,7 @@ impl Broker {
             effects,
             refusals: self.ledger.refusals(name.clone()).await?,
             parent: task.parent,
+            labels: self.ledger.carried(name.clone()).await?,
             raises: task.raises,
             exceptions: task.exceptions,
             expired_effects: task.expired_effects,

@@ -12,7 +12,7 @@ use super::{Broker, protocols::ending_with_status, session::Session};
 use crate::{
     dialect::{Answer, Context, Shape, grpc},
     effect::{Effect, Origin, Refusal, ServiceKind, clipped},
-    evidence::{Entry, Verdict},
+    evidence::{Entry, Footprint, Verdict},
     grant::Scope,
     ledger::{EffectId, Noted, RefusalNote},
     upstream::{Body, after, full, prefixed},
@@ -29,6 +29,7 @@ pub struct Trail {
     pub shape: Shape,
     pub effect: Option<Arc<Effect>>,
     pub effect_id: Option<EffectId>,
+    pub footprint: Option<Box<Footprint>>,
     pub rule: Option<Arc<str>>,
     /// `None` leaves no line.
     pub verdict: Option<Verdict>,
@@ -65,6 +66,7 @@ impl Trail {
             session: None,
             effect: None,
             effect_id: None,
+            footprint: None,
             rule: None,
             verdict: Some(Verdict::Abandoned),
             sent: false,
@@ -174,6 +176,7 @@ impl Drop for Trail {
                 .or(self.rule.as_deref()),
             effect: self.effect.as_deref(),
             effect_id: self.effect_id.as_ref(),
+            footprint: self.footprint.as_deref(),
         });
     }
 }

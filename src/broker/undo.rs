@@ -127,6 +127,7 @@ impl Exchange<'_> {
         let terms = Terms {
             checked_against,
             changed: None,
+            footprint: None,
             undoes: Some(Undoing {
                 effect: done.id.clone(),
                 note,

@@ -9,6 +9,7 @@ mod effects;
 mod explain;
 mod grant;
 mod init;
+mod learn;
 mod serve;
 mod task;
 mod template;
@@ -62,6 +63,8 @@ enum Command {
     Check(check::Command),
     /// Say offline what a request would get under a grant, and why
     Explain(Box<explain::Command>),
+    /// Draft the narrowest grant from a task's audit trail, and list what it never used
+    Learn(learn::Command),
     /// Print the JSON Schema of a kind of file, for editors
     Schema { of: FileKind },
     /// Print the script that completes these commands in a shell
@@ -128,6 +131,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Explain(command) => {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))
         }
+        Command::Learn(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Task(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Schema { of } => print_json(&of.schema(), out),
         Command::Init(command) => command.run(config, out),

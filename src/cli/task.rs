@@ -84,6 +84,9 @@ fn describe(view: &TaskView, out: &mut impl Write) -> io::Result<()> {
     view.parent
         .iter()
         .try_for_each(|parent| writeln!(out, "  draws on the budgets of {parent}"))?;
+    for (label, reader) in &view.labels {
+        writeln!(out, "  carries the label {label}, gained by {reader}")?;
+    }
     view.doubts
         .iter()
         .try_for_each(|doubt| writeln!(out, "  {doubt}"))?;

@@ -114,6 +114,10 @@ impl ServiceSettings {
         Ok(Provider::Minted(mint))
     }
 
+    pub fn has_credential(&self) -> bool {
+        self.credential.is_some()
+    }
+
     pub fn token_urls(&self) -> Vec<TokenUrl> {
         let is_on_google = self.service.origin.host().ends_with(".googleapis.com");
         let google = || GOOGLE_TOKEN_URLS.into_iter().filter_map(url).collect();

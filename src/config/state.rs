@@ -77,8 +77,12 @@ impl StateDir {
         Ok(store)
     }
 
+    pub fn audit_log(&self) -> PathBuf {
+        self.0.join("audit.jsonl")
+    }
+
     pub fn open_audit_log(&self) -> anyhow::Result<File> {
-        open_private(&self.0.join("audit.jsonl"), OpenOptions::new().append(true))
+        open_private(&self.audit_log(), OpenOptions::new().append(true))
     }
 
     pub fn authority(&self) -> anyhow::Result<Authority> {

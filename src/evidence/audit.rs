@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 
+use super::Footprint;
 use crate::{
     credential::{Known, mask_tokens},
     effect::{Code, Effect, Refusal, TaskName},
@@ -43,6 +44,7 @@ pub struct Entry<'a> {
     pub rule: Option<&'a str>,
     pub effect: Option<&'a Effect>,
     pub effect_id: Option<&'a EffectId>,
+    pub footprint: Option<&'a Footprint>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

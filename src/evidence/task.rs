@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     dialect::Made,
     effect::{Effect, Revision, Rfc3339, TaskName},
-    grant::GrantSource,
+    grant::{Carried, GrantSource},
     ledger::{EffectId, EffectRecord, ExceptionUse, GrantId, Raise, RefusalNote, State},
 };
 
@@ -20,6 +20,9 @@ pub struct TaskView {
     /// Why a proposal is not verified.
     pub doubts: Vec<String>,
     pub parent: Option<TaskName>,
+    /// Each with the task of its lineage that gained it.
+    #[serde(default)]
+    pub labels: Carried,
     pub grant: GrantView,
     pub budgets: BTreeMap<Arc<str>, BudgetView>,
     pub raises: Vec<Raise>,

@@ -27,6 +27,7 @@ pub fn decide(
     let mut anonymous = grant.reads_public(service).filter(|_| match &**effect {
         Effect::Read { repo } => grant.repo(service, repo).is_err(),
         Effect::ReadForge { repos } => repos.is_empty() && grant.repos_on(service).next().is_none(),
+        Effect::Use(Use::PackageRead) => grant.use_of(service).is_none(),
         _ => false,
     });
     let allowance = match (&**effect, effect.repo()) {

@@ -29,6 +29,7 @@ mod undo;
 mod uses;
 mod within;
 
+pub use acts::table as table_for;
 pub use ceiling::{Ceiling, Excepted, Occasion};
 pub use contents::ContentRules;
 pub use decide::decide;
