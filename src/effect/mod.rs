@@ -12,6 +12,7 @@ mod mcp;
 mod merge;
 mod names;
 mod origin;
+pub mod patch;
 mod refusal;
 mod remote;
 mod revision;

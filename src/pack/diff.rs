@@ -24,6 +24,10 @@ pub struct Edit {
     pub blob: Option<ObjectId>,
     /// The blobs that the parents have at this path.
     pub before: Vec<ObjectId>,
+    /// What the first parent has at this path, and what the commit has.
+    pub kinds: [Option<EntryKind>; 2],
+    /// In the same order, the commits of a submodule.
+    pub submodule: Option<Box<[Option<ObjectId>; 2]>>,
     /// Set if both sides of a merge changed this file, so that a clean merge may explain the edit.
     pub contest: Option<Box<Contest>>,
 }
@@ -213,12 +217,19 @@ impl Walk<'_, '_> {
         };
         let contested = self.baseline.expect(before).is_err();
         let contest = contested.then(|| Contest::of(after, before)).flatten();
+        let sides = [parents.first().copied().flatten(), after];
+        let commits = sides.map(|side| match side {
+            Some((EntryKind::Commit, id)) => Some(id.to_owned()),
+            _ => None,
+        });
         let before = parents.iter().filter_map(blob).collect();
         self.diff.edits.push(Edit {
             path,
             action,
             blob: blob(&after),
             before,
+            kinds: sides.map(|side| side.map(|(kind, _)| kind)),
+            submodule: (commits != [None; 2]).then(|| commits.into()),
             contest: contest.map(Box::new),
         });
         Ok(())

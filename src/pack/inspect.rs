@@ -65,7 +65,7 @@ pub fn inspect(
 ) -> Result<Contents, Refusal> {
     let hash = push.new.id().kind();
     let mut remote = Remote::new(forge, cache.scope(push.repo), hash, limits, push.scratch);
-    let pushed = unpack(push.pack, push.scratch, &mut remote, scanner)?;
+    let pushed = unpack(push.pack, push.scratch, &mut remote, Blobs::Scan(scanner))?;
     let mut graph = Graph::new(Objects { pushed, remote });
     let history = history::trace(push, &mut graph)?;
     let contents = survey(push, history, &mut graph, scanner)?;
@@ -80,7 +80,7 @@ pub(super) fn unpack<'a>(
     pack: &File,
     scratch: &'a Arc<SpoolSpace>,
     remote: &mut Remote,
-    scanner: &Scanner,
+    blobs: Blobs,
 ) -> Result<Store<'a>, Refusal> {
     let size = pack.metadata().map_err(unreadable)?.len();
     let limit = remote.limits.packed_bytes;
@@ -92,12 +92,7 @@ pub(super) fn unpack<'a>(
         ));
     }
     let mut pushed = Store::new(scratch);
-    let intake = Intake::new(
-        &mut pushed,
-        Blobs::Scan(scanner),
-        remote.hash,
-        remote.limits,
-    );
+    let intake = Intake::new(&mut pushed, blobs, remote.hash, remote.limits);
     let unpacker = Unpacker::read(Span::new(pack, 0..size), intake, scratch)?;
     remote.complete(&unpacker)?;
     unpacker.finish()?;

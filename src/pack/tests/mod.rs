@@ -4,4 +4,5 @@ mod files;
 pub(super) mod fixture;
 mod handmade;
 mod histories;
+mod patches;
 mod random;

@@ -214,7 +214,7 @@ fn object_ids(repo: &mut Fixture, pack: &[u8]) -> BTreeSet<String> {
         &file_of(pack),
         &scratch,
         &mut remote(repo, &scratch),
-        &Scanner::new([]),
+        crate::pack::intake::Blobs::Scan(&Scanner::new([])),
     );
     store.unwrap().ids().map(ToString::to_string).collect()
 }
