@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    approvals,
+    approvals, approvers,
     handlers::{self, Admin},
     openapi::Description,
     server::route,
@@ -56,6 +56,10 @@ operations! {
     UndoEffect => "/v1/effects/undo" -> EffectView, handlers::undo, "Close or delete what an effect made";
     ShowTask => "/v1/tasks/show" -> TaskView, handlers::task, "Show where a task stands";
     RaiseBudget => "/v1/tasks/raise" -> Raise, handlers::raise, "Raise one of a task's budgets";
+    approvals::ShowPatch => "/v1/approvals/patch" -> Option<crate::effect::patch::Patch>, approvals::patch, "Show what a waiting push, merge or pull request changes";
+    approvers::AddApprover => "/v1/approvers/add" -> approvers::NewApprover, approvers::add, "Make a key with which someone logs in to the review page";
+    approvers::RemoveApprover => "/v1/approvers/remove" -> (), approvers::remove, "Void an approver's key and sessions";
+    approvers::ListApprovers => "/v1/approvers/list" -> Vec<approvers::ApproverView>, approvers::list, "List who can log in to the review page";
     approvals::Approve => "/v1/approvals/approve" -> approvals::Approved, approvals::approve, "Approve a waiting write, or a revision";
     approvals::Withdraw => "/v1/approvals/withdraw" -> Vec<Approval>, approvals::withdraw, "Take approvals back";
     approvals::Reject => "/v1/approvals/reject" -> Waiting, approvals::reject, "Turn a waiting write down";

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::handlers::Admin;
 use crate::{
-    effect::{Revision, TaskName, parse_duration},
+    effect::{Revision, TaskName, parse_duration, patch::Patch},
     ledger::{Approval, Check, CheckRun, Progress, RequestId, Said, Subject, Via, Waiting},
 };
 
@@ -58,6 +58,11 @@ pub struct ListWaiting {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ShowWaiting {
+    pub request: RequestId,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ShowPatch {
     pub request: RequestId,
 }
 
@@ -124,6 +129,14 @@ pub(super) async fn show(admin: Arc<Admin>, request: ShowWaiting) -> anyhow::Res
     progress
         .await?
         .ok_or_else(|| anyhow::Error::msg(id.unknown()))
+}
+
+pub(super) async fn patch(
+    admin: Arc<Admin>,
+    ShowPatch { request }: ShowPatch,
+) -> anyhow::Result<Option<Patch>> {
+    let progress = show(admin.clone(), ShowWaiting { request }).await?;
+    Ok(admin.broker.patch(&progress.waiting).await?)
 }
 
 pub(super) async fn attest(admin: Arc<Admin>, request: Attest) -> anyhow::Result<Check> {

@@ -2,13 +2,16 @@
 
 pub mod api;
 pub mod approvals;
+pub mod approvers;
 mod client;
 mod environment;
 mod handlers;
 mod openapi;
+mod page;
 mod presets;
 mod server;
 
 pub use client::Client;
 pub use environment::Environment;
+pub use page::ReviewListener;
 pub use server::{bind, serve};

@@ -132,7 +132,7 @@ impl Broker {
     }
 }
 
-struct Bridge {
+pub(super) struct Bridge {
     access: Access,
     repo: RepoName,
     runtime: Handle,
@@ -140,9 +140,13 @@ struct Bridge {
 
 impl Bridge {
     fn new(access: &Access, repo: &RepoRule) -> Self {
+        Self::to(access, &repo.name)
+    }
+
+    pub fn to(access: &Access, repo: &RepoName) -> Self {
         Self {
             access: access.clone(),
-            repo: repo.name.clone(),
+            repo: repo.clone(),
             runtime: Handle::current(),
         }
     }

@@ -30,6 +30,7 @@ mod read;
 mod reconcile;
 mod relay;
 mod reserve;
+mod review;
 mod routing;
 mod sequence;
 mod session;
@@ -65,7 +66,7 @@ pub use webhook::Webhook;
 
 use crate::{
     credential::{Known, TokenKey},
-    effect::{Limits, TaskName},
+    effect::{Limits, Origin, TaskName},
     evidence::{Audit, Entry, Verdict},
     ledger::{Ledger, Policy},
     pack,
@@ -77,6 +78,7 @@ pub struct Broker {
     ceiling: Option<ReadCeiling>,
     /// Refuse a CONNECT to port 443 outright, instead of inside the tunnel.
     refuse_on_connect: bool,
+    review_url: Option<Origin>,
     scratch: PathBuf,
     endpoints: Endpoints,
     ledger: Arc<Ledger>,
@@ -102,6 +104,7 @@ pub struct Parts {
     pub policy: Policy,
     pub ceiling: Option<ReadCeiling>,
     pub refuse_on_connect: bool,
+    pub review_url: Option<Origin>,
     /// A private folder for files that have no name.
     pub scratch: PathBuf,
     pub endpoints: Endpoints,
@@ -130,6 +133,7 @@ impl Broker {
             policy: parts.policy,
             ceiling: parts.ceiling,
             refuse_on_connect: parts.refuse_on_connect,
+            review_url: parts.review_url,
             scratch: parts.scratch,
             endpoints: parts.endpoints,
             ledger: parts.ledger,

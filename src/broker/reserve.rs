@@ -83,7 +83,9 @@ impl Exchange<'_> {
                 }
                 Admission::Held(earlier) => return Err(held_by(&earlier)),
                 Admission::Refused(refusal) => {
-                    if refusal.approval.is_some() {
+                    if let Some(request) = &refusal.approval {
+                        let effect = intent.permit.scope().effect();
+                        self.keep_patch(request, effect, &outgoing.access).await;
                         self.broker.new_waiting.notify_one();
                     }
                     return Err(refusal);

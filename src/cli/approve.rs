@@ -5,14 +5,14 @@ use std::io::{self, Write};
 use anyhow::bail;
 use clap::{Args, Subcommand};
 
-use super::print_json;
+use super::{patch, print_json};
 use crate::{
     admin::{
         Client,
-        approvals::{Approve, ListWaiting, Reject, ShowWaiting, Speaker, Withdraw},
+        approvals::{Approve, ListWaiting, Reject, ShowPatch, ShowWaiting, Speaker, Withdraw},
     },
     config::Settings,
-    effect::{Revision, TaskName},
+    effect::{Revision, TaskName, patch::Patch},
     ledger::{Approval, Progress, Subject},
 };
 
@@ -122,7 +122,13 @@ impl Command {
                 let request = request.into();
                 match broker.call(ShowWaiting { request }).await? {
                     progress if json => print_json(&progress, out)?,
-                    progress => in_full(&progress, out)?,
+                    progress => {
+                        let (broker, request) = (
+                            Client::connect(&settings.state.admin_socket()).await?,
+                            progress.waiting.id.clone(),
+                        );
+                        in_full(&progress, broker.call(ShowPatch { request }).await, out)?;
+                    }
                 }
             }
             Self::Reject { request, person } => {
@@ -194,7 +200,11 @@ fn headline(progress: &Progress, out: &mut impl Write) -> io::Result<()> {
     )
 }
 
-fn in_full(progress: &Progress, out: &mut impl Write) -> io::Result<()> {
+fn in_full(
+    progress: &Progress,
+    changes: anyhow::Result<Option<Patch>>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     let waiting = &progress.waiting;
     headline(progress, out)?;
     writeln!(
@@ -220,15 +230,14 @@ fn in_full(progress: &Progress, out: &mut impl Write) -> io::Result<()> {
             given.at
         )?;
     }
+    match changes {
+        Ok(changes) => changes.iter().try_for_each(|it| patch::print(it, out))?,
+        Err(error) => writeln!(out, "\nThe diff can't be shown: {error}")?,
+    }
     for (field, text) in &waiting.words {
         writeln!(out, "\nThe agent's {field}:")?;
         for line in text.lines() {
-            let line = line.escape_debug().to_string();
-            writeln!(
-                out,
-                "  | {}",
-                line.replace("\\\"", "\"").replace("\\'", "'")
-            )?;
+            writeln!(out, "  | {}", patch::harmless(line))?;
         }
     }
     Ok(())

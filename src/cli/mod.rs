@@ -1,6 +1,7 @@
 //! The command line: one file a command.
 
 mod approve;
+mod approver;
 mod attest;
 mod cases;
 mod check;
@@ -10,6 +11,7 @@ mod explain;
 mod grant;
 mod init;
 mod learn;
+mod patch;
 mod serve;
 mod task;
 mod template;
@@ -69,6 +71,9 @@ enum Command {
     Schema { of: FileKind },
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Say who may log in to the review page
+    #[command(subcommand)]
+    Approver(approver::Command),
     /// Print the OpenAPI description of the admin API
     Openapi,
 }
@@ -124,6 +129,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Serve => serve::run(Settings::load(config)?, config),
         Command::Grant(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Effects(command) => {
+            runtime()?.block_on(command.run(&Settings::load(config)?, out))
+        }
+        Command::Approver(command) => {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))
         }
         Command::Openapi => print_json(&crate::admin::api::description(), out),

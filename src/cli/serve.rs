@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use futures_util::future::try_join_all;
+use futures_util::future::{OptionFuture, try_join_all};
 use jiff::Timestamp;
 use tokio::{
     net::TcpListener,
@@ -18,7 +18,7 @@ use tokio::{
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    admin::{self, Environment},
+    admin::{self, Environment, ReviewListener},
     broker::{Broker, Endpoints, Parts},
     config::{Commons, Settings},
     credential::mint::Vault,
@@ -50,7 +50,9 @@ pub fn run(settings: Settings, config: Option<&Path>) -> anyhow::Result<()> {
 }
 
 async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc<Broker>> {
-    let proxy = assemble(settings).await?;
+    let review = settings.review.as_ref().map(ReviewListener::bind);
+    let review = OptionFuture::from(review).await.transpose()?;
+    let proxy = assemble(settings, review.as_ref()).await?;
     let broker = proxy.broker.clone();
     let listener = TcpListener::bind(&settings.listen).await;
     let listener = listener.with_context(|| {
@@ -77,6 +79,13 @@ async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc
         eprintln!("effectgate has a listener at {}", other.description);
         accepting.spawn(proxy.clone().serve(other.listener, other.door));
     }
+    if let Some(review) = review {
+        eprintln!(
+            "the review page is at {}; `effectgate approver add NAME` makes a login",
+            review.url()
+        );
+        accepting.spawn(review.serve(broker.clone()));
+    }
     greet(settings, config, address);
     accepting.spawn(handover::serve(proxy.clone(), offers));
     accepting.spawn(proxy.serve(Listener::Tcp(listener), Door::Proxy(None)));
@@ -94,7 +103,10 @@ async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc
     Ok(broker)
 }
 
-async fn assemble(settings: &Settings) -> anyhow::Result<Arc<Proxy>> {
+async fn assemble(
+    settings: &Settings,
+    review: Option<&ReviewListener>,
+) -> anyhow::Result<Arc<Proxy>> {
     let (state, mut limits) = (&settings.state, settings.limits);
     // However few files there are, one task can't have them all.
     limits.connections_per_task = limits.connections_per_task.min(most_connections() / 2);
@@ -112,9 +124,13 @@ async fn assemble(settings: &Settings) -> anyhow::Result<Arc<Proxy>> {
         Some(parent) => Some(parent.open(&public_tls, &known).await?),
         None => None,
     };
+    let network = SystemNetwork { parent };
     let commons = Commons {
         public_tls,
-        network: Arc::new(SystemNetwork { parent }),
+        network: match review {
+            Some(review) => Arc::new(review.fence(network)),
+            None => Arc::new(network),
+        },
         limits,
         known,
         vault: vault.with_context(unusable)?.into(),
@@ -128,7 +144,11 @@ async fn assemble(settings: &Settings) -> anyhow::Result<Arc<Proxy>> {
     .await?;
     commons.vault.report_orphans().await?;
     let webhook = match &settings.webhook {
-        Some(webhook) => Some(webhook.open(&commons, None).await?),
+        Some(webhook) => Some(
+            webhook
+                .open(&commons, review.map(|review| review.url().to_string()))
+                .await?,
+        ),
         None => None,
     };
     let endpoints = Endpoints::new(declared, commons.public_tls, commons.network, limits)
@@ -138,6 +158,7 @@ async fn assemble(settings: &Settings) -> anyhow::Result<Arc<Proxy>> {
         ceiling,
         policy: settings.policy(),
         refuse_on_connect: settings.refuse_on_connect,
+        review_url: review.map(|review| review.url().clone()),
         scratch: state.path().to_owned(),
         ledger,
         audit: Audit::start(state.open_audit_log()?, commons.known.clone())?,

@@ -9,6 +9,7 @@ mod open;
 mod parent;
 mod preset;
 pub mod registries;
+mod review;
 mod schema;
 mod service;
 mod state;
@@ -27,6 +28,7 @@ use serde::Deserialize;
 pub use ceiling::parse_ceiling;
 pub use listeners::{ListenerSettings, Opened};
 pub use open::Commons;
+pub use review::ReviewSettings;
 pub use schema::FileKind;
 pub use service::ServiceSettings;
 pub use state::StateDir;
@@ -46,6 +48,7 @@ pub struct Settings {
     pub parent_proxy: Option<parent::ParentSettings>,
     pub ceiling: Option<PathBuf>,
     pub limits: Limits,
+    pub review: Option<ReviewSettings>,
     pub services: Vec<ServiceSettings>,
     pub webhook: Option<webhook::WebhookSettings>,
     digest: Digest,
@@ -74,6 +77,8 @@ struct SettingsFile {
     limits: Limits,
     /// Told whenever a write starts to wait for approval.
     webhook: Option<webhook::WebhookTable>,
+    /// The review page, which is off without this table.
+    review: Option<review::ReviewTable>,
     /// The upstreams that grants name. "github" and "gitlab" are built in.
     services: BTreeMap<Spanned<String>, service::ServiceTable>,
 }
@@ -143,6 +148,7 @@ impl Settings {
             parent_proxy: (file.parent_proxy.map(|table| table.read(folder))).transpose()?,
             limits: file.limits,
             webhook: file.webhook.map(|table| table.read(folder)).transpose()?,
+            review: file.review.map(review::ReviewTable::read).transpose()?,
             digest: digest::deciding_settings(text)?,
             services: service::read_all(file.services, folder)?,
         })

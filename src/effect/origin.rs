@@ -62,6 +62,10 @@ impl Origin {
         self.host.parse().ok()
     }
 
+    pub fn is_loopback(&self) -> bool {
+        &*self.host == "localhost" || self.address().is_some_and(|ip| ip.is_loopback())
+    }
+
     #[must_use]
     pub fn without_tls(&self) -> Self {
         Self {

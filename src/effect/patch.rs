@@ -1,11 +1,14 @@
 //! What a revision changes, in the form that a reviewer reads.
 
+use std::fmt;
+
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Revision;
 
 /// Bytes that are not UTF-8 have become U+FFFD.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Patch {
     /// `None` is an empty repository.
     pub from: Option<Revision>,
@@ -19,13 +22,13 @@ pub struct Patch {
     pub has_more_commits: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CommitMessage {
     pub id: Revision,
     pub message: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FilePatch {
     pub path: String,
     pub before: Option<FileKind>,
@@ -36,7 +39,7 @@ pub struct FilePatch {
     pub omission: Option<Omission>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FileKind {
     File,
@@ -49,7 +52,7 @@ pub enum FileKind {
 }
 
 /// Why a file's hunks are not its whole change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Omission {
     /// With the size of its newest version.
@@ -62,7 +65,7 @@ pub enum Omission {
 }
 
 /// Its number in the old file, in the new one, and its text with any line ending.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Line(pub Option<u32>, pub Option<u32>, pub String);
 
 impl Patch {
@@ -70,5 +73,28 @@ impl Patch {
     pub fn omissions(&self) -> usize {
         let omitted = self.files.iter().filter_map(|file| file.omission);
         omitted.count()
+    }
+}
+
+impl fmt::Display for FileKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::File => "file",
+            Self::Executable => "executable",
+            Self::Symlink => "symbolic link",
+            Self::Submodule => "submodule",
+            Self::EmptyFolder => "empty folder",
+        })
+    }
+}
+
+impl fmt::Display for Omission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Binary(size) => write!(f, "Not shown: it is or was binary ({size} bytes)."),
+            Self::TooLarge(size) => write!(f, "Not shown: it is or was too large ({size} bytes)."),
+            Self::Cut => f.write_str("Cut short: this file has more changes than are shown."),
+            Self::NoRoom => f.write_str("Not shown: the diff has no more room."),
+        }
     }
 }

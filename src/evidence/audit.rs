@@ -60,6 +60,8 @@ pub enum Verdict {
     Revoked,
     Resolved,
     Raised,
+    /// Of an approver to the review page, or a change to who may log in.
+    Login,
     /// A grant needed an exception to the ceiling.
     Excepted,
     Approved,

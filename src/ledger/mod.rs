@@ -5,6 +5,7 @@
 
 mod admit;
 mod approvals;
+mod approvers;
 mod budgets;
 mod exceptions;
 mod flow;
@@ -13,6 +14,7 @@ mod journal;
 mod meter;
 mod minted;
 mod model;
+mod pages;
 mod records;
 mod redb_store;
 mod retention;
@@ -31,6 +33,7 @@ pub use admit::{Admission, Intent, Reservation, Undoing};
 pub use approvals::{
     Approval, Asking, Backing, Check, CheckRun, Progress, Readiness, Said, Subject, Via, Waiting,
 };
+pub use approvers::Login;
 pub use exceptions::ExceptionUse;
 pub use flow::Stop;
 pub use grants::{Issue, Issued, Lineage};
@@ -40,6 +43,7 @@ pub use model::{
     ApprovalId, EffectId, EffectRecord, GrantId, GrantRecord, Raise, RefusalNote, RepoRecord,
     RequestId, Standing, State, TaskRecord,
 };
+pub use pages::{Page, TaskSummary};
 pub use redb_store::RedbStore;
 pub use run::{Isolation, Policy, Run};
 pub use settle::Outcome;

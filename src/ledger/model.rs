@@ -368,6 +368,8 @@ json_records! {
     super::approvals::model::Pending: "pending" by str;
     super::approvals::model::Unannounced: "unannounced" by RequestId;
     super::Stop: "stop" by str;
+    super::approvers::Approver: "approver" by str;
+    crate::effect::patch::Patch: "patch" by RequestId;
     super::MintRecord: "mint" by str;
     super::Sealed: "refresh" by str;
 }

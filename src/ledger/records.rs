@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Result,
+    Page, Result,
     store::{Changes, LedgerError, Snapshot},
 };
 
@@ -74,6 +74,29 @@ impl<'a> Records<'a> {
             };
         }
         entries.values().map(|bytes| R::decode(bytes)).collect()
+    }
+
+    /// Saved records, last first, each with the rest of its key. `before` is such a rest too.
+    pub fn page<R: Record>(
+        &self,
+        prefix: &str,
+        before: Option<&str>,
+        most: usize,
+    ) -> Result<Page<(String, R)>> {
+        let start = format!("{}/{prefix}", R::TABLE);
+        let end = format!("{start}{}", before.unwrap_or("\u{10ffff}"));
+        let mut entries = self.saved.last(&start, &end, most + 1)?;
+        let has_more = entries.len() > most;
+        entries.truncate(most);
+        let decode = |(key, bytes): (String, Vec<u8>)| {
+            Ok((key[start.len()..].to_owned(), R::decode(&bytes)?))
+        };
+        let items: Vec<_> = entries.into_iter().map(decode).collect::<Result<_>>()?;
+        let next = items
+            .last()
+            .filter(|_| has_more)
+            .map(|(key, _)| key.clone());
+        Ok(Page { items, next })
     }
 
     pub fn put<R: Record>(&mut self, key: &R::Key, record: &R) -> Result<()> {

@@ -6,7 +6,7 @@ use redb::{
     Database, ReadOnlyTable, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
 };
 
-use super::store::{Changes, LedgerError, Snapshot, Store};
+use super::store::{Changes, Entries, LedgerError, Snapshot, Store};
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 
@@ -76,5 +76,14 @@ impl Snapshot for ReadOnlyTable<&'static str, &'static [u8]> {
             entries.insert(key.value().to_owned(), value.value().to_vec());
         }
         Ok(entries)
+    }
+
+    fn last(&self, start: &str, end: &str, most: usize) -> Result<Entries, LedgerError> {
+        let range = ReadableTable::range(self, start..end).map_err(LedgerError::new)?;
+        let entries = range.rev().take(most).map(|entry| {
+            let (key, value) = entry.map_err(LedgerError::new)?;
+            Ok((key.value().to_owned(), value.value().to_vec()))
+        });
+        entries.collect()
     }
 }

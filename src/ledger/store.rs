@@ -19,7 +19,12 @@ pub trait Snapshot {
 
     /// The entries whose keys start with `prefix`.
     fn scan(&self, prefix: &str) -> Result<BTreeMap<String, Vec<u8>>, LedgerError>;
+
+    /// The last `most` entries with keys from `start` up to but not including `end`, last first.
+    fn last(&self, start: &str, end: &str, most: usize) -> Result<Entries, LedgerError>;
 }
+
+pub type Entries = Vec<(String, Vec<u8>)>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]

@@ -13,6 +13,11 @@ pub trait Network: Send + Sync {
     fn resolve(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>>;
     fn dial(&self, address: SocketAddr) -> BoxFuture<'static, io::Result<Stream>>;
     fn parent(&self) -> Option<&Parent>;
+
+    /// Refuses a destination that not even a declared service may be.
+    fn vet(&self, _: &Origin, _resolved: &[SocketAddr]) -> Result<(), Refusal> {
+        Ok(())
+    }
 }
 
 pub struct SystemNetwork {
@@ -53,6 +58,7 @@ impl Dialler {
     const BRIEF_LOOK: Duration = Duration::from_secs(1);
 
     pub async fn dial(&self) -> Result<Stream, BoxError> {
+        self.network.vet(&self.origin, &[])?;
         let parent = self.network.parent();
         match parent.filter(|parent| self.connect_to.is_none() && parent.carries(&self.origin)) {
             Some(parent) => self.through(parent).await,
@@ -109,6 +115,8 @@ impl Dialler {
     }
 
     fn vetted(&self, addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Refusal> {
+        let peer = self.connect_to.as_ref().unwrap_or(&self.origin);
+        self.network.vet(peer, &addresses)?;
         if !self.may_be_private && !addresses.iter().all(|address| is_public(address.ip())) {
             return Err(self.private());
         }

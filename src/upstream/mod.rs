@@ -3,6 +3,7 @@
 mod address;
 mod connect;
 mod dial;
+mod fence;
 mod parent;
 mod pool;
 mod sender;
@@ -19,6 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use connect::Destination;
 pub use dial::{Network, SystemNetwork};
+pub use fence::Fenced;
 pub use parent::{Authorization, Exception, Parent};
 pub use pool::Pooled;
 pub use trust::{Trust, provider};

@@ -35,6 +35,7 @@ mod listeners;
 mod manual;
 mod merges;
 mod models;
+mod page;
 mod push;
 mod push_files;
 mod push_history;

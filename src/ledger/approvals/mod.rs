@@ -15,7 +15,7 @@ pub use model::{
 };
 
 use super::{Ledger, RequestId, Result, records::Records};
-use crate::effect::TaskName;
+use crate::effect::{TaskName, patch::Patch};
 use model::{Asked, Pending, Unannounced};
 
 /// The inner error says what is wrong with a person's request.
@@ -98,6 +98,17 @@ impl Ledger {
             .await
     }
 
+    /// Of a push that waits, and whose commits are therefore nowhere else.
+    pub async fn keep_patch(&self, id: RequestId, patch: Patch) -> Result<()> {
+        self.writer
+            .apply(move |records| records.put(&id, &patch))
+            .await
+    }
+
+    pub async fn patch(&self, id: RequestId) -> Result<Option<Patch>> {
+        self.read(move |records| records.get(&id)).await
+    }
+
     pub async fn unannounced(&self, now: Timestamp) -> Result<Vec<Progress>> {
         self.read(move |records| {
             let ids = records.scan("")?;
@@ -122,6 +133,7 @@ pub(super) fn forget(records: &mut Records<'_>, task: &TaskName) -> Result<()> {
     let prefix = key(task, "");
     for Asked(id) in records.scan(&prefix)? {
         records.remove::<Waiting>(&id);
+        records.remove::<Patch>(&id);
         records.remove::<Unannounced>(&id);
         records.remove::<Pending>(&key(task, &id));
         records.remove::<Asked>(&key(task, &id));

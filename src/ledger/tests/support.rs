@@ -217,6 +217,11 @@ impl Entries {
 }
 
 impl Snapshot for Entries {
+    fn last(&self, start: &str, end: &str, most: usize) -> Result<Vec<(String, Vec<u8>)>> {
+        let all = self.scan(start)?.into_iter().rev();
+        Ok(all.filter(|(key, _)| **key < *end).take(most).collect())
+    }
+
     fn load(&self, key: &str) -> Result<Option<Vec<u8>>> {
         Ok(self.0.get(key).cloned())
     }

@@ -3,6 +3,7 @@
 mod agent;
 mod api;
 mod broker;
+mod browser;
 mod doors;
 mod forge;
 mod gitea;
@@ -24,6 +25,7 @@ use std::time::{Duration, Instant};
 pub use agent::Agent;
 pub use api::{API, Api, HOST, OTHER, RULES, url};
 pub use broker::{Broker, Site};
+pub use browser::Browser;
 pub use doors::{Doors, LISTENERS};
 pub(crate) use forge::on_each_forge;
 pub use forge::{BRANCH, Forge, GitServer, Repo};
