@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     effect::{Rfc3339, TaskName},
-    evidence::{EffectView, TaskView},
+    evidence::{EffectView, Summary, TaskView, Window, record::Sealed},
     grant::{Checked, GrantSource},
     ledger::{Approval, Check, EffectId, GrantId, Progress, Raise, Run, Stop, Waiting},
 };
@@ -55,6 +55,8 @@ operations! {
     ResolveEffect => "/v1/effects/resolve" -> EffectView, handlers::resolve, "Settle an unknown effect by hand";
     UndoEffect => "/v1/effects/undo" -> EffectView, handlers::undo, "Close or delete what an effect made";
     ShowTask => "/v1/tasks/show" -> TaskView, handlers::task, "Show where a task stands";
+    ReportTask => "/v1/tasks/report" -> Sealed, handlers::report, "Give a task's signed record";
+    Summarise => "/v1/tasks/summarise" -> Summary, handlers::summarise, "Give figures over many tasks";
     RaiseBudget => "/v1/tasks/raise" -> Raise, handlers::raise, "Raise one of a task's budgets";
     approvals::ShowPatch => "/v1/approvals/patch" -> Option<crate::effect::patch::Patch>, approvals::patch, "Show what a waiting push, merge or pull request changes";
     approvers::AddApprover => "/v1/approvers/add" -> approvers::NewApprover, approvers::add, "Make a key with which someone logs in to the review page";
@@ -152,6 +154,14 @@ pub struct SwitchWrites {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ShowWrites {}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ReportTask {
+    pub task: TaskName,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Summarise(pub Window);
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ShowTask {

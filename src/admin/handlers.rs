@@ -8,14 +8,14 @@ use super::{
     Environment,
     api::{
         CheckGrant, GrantFile, IssueGrant, IssuedGrant, ListEffects, RaiseBudget, Reconcile,
-        Reconciled, ResolveEffect, RevokeGrant, ShowEffect, ShowTask, ShowWrites, SwitchWrites,
-        UndoEffect,
+        Reconciled, ReportTask, ResolveEffect, RevokeGrant, ShowEffect, ShowTask, ShowWrites,
+        Summarise, SwitchWrites, UndoEffect,
     },
 };
 use crate::{
     broker::{Broker, GrantError},
     effect::{Code, TaskName},
-    evidence::{EffectView, TaskView},
+    evidence::{EffectView, Summary, TaskView, record::Sealed},
     grant::{Checked, Mistake},
     ledger::{EffectId, EffectRecord, Raise, State, Stop},
 };
@@ -178,6 +178,15 @@ pub async fn task(admin: Arc<Admin>, ShowTask { task }: ShowTask) -> anyhow::Res
         .task_view(&task)
         .await?
         .with_context(|| task.never_issued())
+}
+
+pub async fn report(admin: Arc<Admin>, ReportTask { task }: ReportTask) -> anyhow::Result<Sealed> {
+    let record = admin.broker.task_record(task.clone()).await?;
+    record.with_context(|| task.never_issued())
+}
+
+pub async fn summarise(admin: Arc<Admin>, Summarise(window): Summarise) -> anyhow::Result<Summary> {
+    Ok(Summary::of(admin.broker.ledger(), window).await?)
 }
 
 pub async fn raise(admin: Arc<Admin>, request: RaiseBudget) -> anyhow::Result<Raise> {

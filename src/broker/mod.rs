@@ -67,7 +67,7 @@ pub use webhook::Webhook;
 use crate::{
     credential::{Known, TokenKey},
     effect::{Limits, Origin, TaskName},
-    evidence::{Audit, Entry, Verdict},
+    evidence::{Audit, Entry, Verdict, record::RecordKey},
     ledger::{Ledger, Policy},
     pack,
 };
@@ -84,6 +84,7 @@ pub struct Broker {
     ledger: Arc<Ledger>,
     audit: Audit,
     tokens: TokenKey,
+    record_key: RecordKey,
     secrets: Arc<Known>,
     objects: pack::Cache,
     sessions: session::Sessions,
@@ -111,6 +112,7 @@ pub struct Parts {
     pub ledger: Arc<Ledger>,
     pub audit: Audit,
     pub tokens: TokenKey,
+    pub record_key: RecordKey,
     pub secrets: Arc<Known>,
     pub webhook: Option<Webhook>,
 }
@@ -139,6 +141,7 @@ impl Broker {
             ledger: parts.ledger,
             audit: parts.audit,
             tokens: parts.tokens,
+            record_key: parts.record_key,
         })
     }
 

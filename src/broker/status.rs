@@ -8,7 +8,10 @@ use crate::{
     credential::Holder,
     dialect::{self, Answer, Request, git::read_refs},
     effect::{Act, Effect, OWN_HOST, Refusal, TaskName},
-    evidence::{BudgetView, EffectView, Entry, GrantView, Stage, TaskView, Verdict},
+    evidence::{
+        BudgetView, EffectView, Entry, GrantView, Stage, TaskView, Verdict,
+        record::{self, Sealed},
+    },
     ledger::{GrantId, LedgerError, Raise, Standing, State},
 };
 
@@ -74,6 +77,17 @@ impl Broker {
             view.doubts = doubts;
         }
         Ok(Some(view))
+    }
+
+    /// `None` if no grant was ever issued for it.
+    pub async fn task_record(&self, name: TaskName) -> Result<Option<Sealed>, LedgerError> {
+        record::signed(
+            &self.ledger,
+            name,
+            self.record_key.clone(),
+            self.secrets.clone(),
+        )
+        .await
     }
 
     pub async fn raise(

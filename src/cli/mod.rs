@@ -12,9 +12,11 @@ mod grant;
 mod init;
 mod learn;
 mod patch;
+mod report;
 mod serve;
 mod task;
 mod template;
+mod verify;
 mod writes;
 
 use std::{io, path::PathBuf, process::ExitCode};
@@ -61,6 +63,10 @@ enum Command {
     Init(init::Command),
     /// Print a grant for a usual kind of task, or a starter ceiling
     Template(template::Command),
+    /// Print a task's record, or figures over many tasks
+    Report(report::Command),
+    /// Check a signed record offline, and recheck what it says happened
+    Verify(verify::Command),
     /// Validate a grant, a ceiling or settings
     Check(check::Command),
     /// Say offline what a request would get under a grant, and why
@@ -145,6 +151,8 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Init(command) => command.run(config, out),
         Command::Template(command) => command.run(out),
         Command::Completions { shell } => print_completions(shell, out),
+        Command::Report(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
+        Command::Verify(command) => command.run(config, out),
         Command::Approve(command) => {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))
         }

@@ -164,6 +164,7 @@ async fn assemble(
         audit: Audit::start(state.open_audit_log()?, commons.known.clone())?,
         secrets: commons.known,
         tokens: state.token_key()?,
+        record_key: state.record_key()?,
         endpoints,
         webhook,
     });

@@ -31,7 +31,7 @@ pub use open::Commons;
 pub use review::ReviewSettings;
 pub use schema::FileKind;
 pub use service::ServiceSettings;
-pub use state::StateDir;
+pub use state::{Busy, StateDir};
 
 use crate::{
     effect::{Digest, Limits, Origin, Service},

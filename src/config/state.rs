@@ -10,13 +10,23 @@ use std::{
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use crate::{credential::TokenKey, ingress::Authority, ledger::RedbStore, upstream::Trust};
+use crate::{
+    credential::TokenKey,
+    evidence::record::{PublicKey, RecordKey},
+    ingress::Authority,
+    ledger::RedbStore,
+    upstream::Trust,
+};
 
 const PRIVATE: u32 = 0o600;
 const PUBLIC: u32 = 0o644;
 
 #[derive(Clone)]
 pub struct StateDir(PathBuf);
+
+#[derive(Debug, thiserror::Error)]
+#[error("another effectgate is already serving from {}", .0.display())]
+pub struct Busy(PathBuf);
 
 impl StateDir {
     pub fn at(path: PathBuf) -> Self {
@@ -44,6 +54,14 @@ impl StateDir {
         self.0.join("bundle.pem")
     }
 
+    pub fn ledger(&self) -> PathBuf {
+        self.0.join("ledger.redb")
+    }
+
+    pub fn record_public_key(&self) -> PathBuf {
+        self.0.join("record.pub")
+    }
+
     /// Makes the folder and locks the ledger. Only then may anything else in it be touched.
     pub fn open_ledger(&self) -> anyhow::Result<RedbStore> {
         let shown = self.0.display();
@@ -52,7 +70,7 @@ impl StateDir {
             .mode(0o700)
             .create(&self.0)
             .with_context(|| format!("{shown} can't be made"))?;
-        let path = self.0.join("ledger.redb");
+        let path = self.ledger();
         // A folder that holds other things is the operator's to keep as it is.
         if fs::read_dir(&self.0)?.next().is_none() {
             fs::set_permissions(&self.0, Permissions::from_mode(0o700))
@@ -68,9 +86,7 @@ impl StateDir {
         }
         let file = open_private(&path, OpenOptions::new().read(true).write(true))?;
         let store = RedbStore::in_file(file).map_err(|error| match error {
-            redb::Error::DatabaseAlreadyOpen => {
-                anyhow!("another effectgate is already serving from {shown}")
-            }
+            redb::Error::DatabaseAlreadyOpen => Busy(self.0.clone()).into(),
             error => anyhow!("{} can't be opened: {error}", path.display()),
         })?;
         File::open(&self.0)?.sync_all()?;
@@ -138,6 +154,25 @@ impl StateDir {
             "seal.key",
             "loses the refresh tokens that issuers have rotated",
         )
+    }
+
+    /// An earlier key's public half is kept under another name, for the records that it signed.
+    pub fn record_key(&self) -> anyhow::Result<RecordKey> {
+        let key = RecordKey::new(&self.key("record.key", "signs later records with another key")?)?;
+        let path = self.record_public_key();
+        match fs::read_to_string(&path)
+            .ok()
+            .and_then(|text| PublicKey::from_pem(&text))
+        {
+            Some(saved) if saved == *key.public() => return Ok(key),
+            Some(earlier) => {
+                let kept = self.0.join(format!("record-{}.pub", earlier.fingerprint()));
+                self.save(&kept, earlier.pem().as_bytes(), PUBLIC)?;
+            }
+            None => {}
+        }
+        self.save(&path, key.public().pem().as_bytes(), PUBLIC)?;
+        Ok(key)
     }
 
     fn key(&self, name: &str, cost_of_loss: &str) -> anyhow::Result<[u8; 32]> {

@@ -62,6 +62,17 @@ impl Known {
         String::from_utf8_lossy(&masked).into_owned()
     }
 
+    /// Without whatever the scanner takes for a secret. It spares a credential that is short enough
+    /// to be an ordinary word, so it suits text that must keep its meaning.
+    pub fn publishable(&self, text: &str) -> String {
+        let mut masked = text.as_bytes().to_vec();
+        super::mask_tokens(&mut masked);
+        for found in self.scanner().find(text.as_bytes()) {
+            masked[found.range].fill(b'*');
+        }
+        String::from_utf8_lossy(&masked).into_owned()
+    }
+
     pub fn scanner(&self) -> Arc<Scanner> {
         let state = self.state.read();
         let forms = || state.entries.iter().flat_map(|entry| &*entry.forms);

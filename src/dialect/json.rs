@@ -11,28 +11,28 @@ use crate::effect::{Refusal, quoted};
 const MOST_VALUES: usize = 1_000_000;
 
 pub fn parse(body: &[u8]) -> Result<Value, Refusal> {
-    let mut text =
-        serde_json::Deserializer::from_slice(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body));
-    let value = Strict(&Cell::new(0)).deserialize(&mut text);
-    value
-        .and_then(|value| text.end().map(|()| value))
-        .map_err(|error| {
-            Refusal::ambiguous(format!("The body is not JSON with one meaning: {error}."))
-        })
+    strict_json(body, MOST_VALUES).map_err(|error| {
+        Refusal::ambiguous(format!("The body is not JSON with one meaning: {error}."))
+    })
 }
 
-/// Counts the values that it has read.
+pub fn strict_json(bytes: &[u8], most_values: usize) -> serde_json::Result<Value> {
+    let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
+    let mut text = serde_json::Deserializer::from_slice(bytes);
+    let value = Strict(&Cell::new(0), most_values).deserialize(&mut text)?;
+    text.end().map(|()| value)
+}
+
+/// Counts the values that it has read, up to the most that it may.
 #[derive(Clone, Copy)]
-struct Strict<'a>(&'a Cell<usize>);
+struct Strict<'a>(&'a Cell<usize>, usize);
 
 impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
     fn deserialize<D: serde::Deserializer<'de>>(self, text: D) -> Result<Value, D::Error> {
-        if self.0.replace(self.0.get() + 1) == MOST_VALUES {
-            return Err(Error::custom(format!(
-                "it has more than {MOST_VALUES} values"
-            )));
+        if self.0.replace(self.0.get() + 1) == self.1 {
+            return Err(Error::custom(format!("it has more than {} values", self.1)));
         }
         text.deserialize_any(self)
     }

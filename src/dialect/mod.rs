@@ -40,6 +40,7 @@ pub use call::{
     Answer, Audience, Call, Combine, Content, Edit, Edited, Outbound, Pointer, ReadBody, Route,
     Step,
 };
+pub use json::strict_json;
 pub use lookup::{Lookup, Query, USER_AGENT};
 pub use merge::Merges;
 pub use outcome::{Made, Objects, Proof, Sought, Usual, Voice, Watch, find, is_open, stands};

@@ -1,11 +1,16 @@
-//! What is left for people to check: the audit log, and where a task stands.
+//! What is left for people to check: the audit log, where a task stands, and its record.
 
 mod audit;
+mod document;
 mod footprint;
 mod learn;
+pub mod record;
+mod summary;
 mod task;
 
 pub use audit::{Audit, Entry, Verdict};
+pub use document::{Document, inert, inert_json};
 pub use footprint::Footprint;
 pub use learn::{Draft, Lesson};
+pub use summary::{Summary, Window};
 pub use task::{BudgetView, EffectView, GrantView, Stage, TaskView};

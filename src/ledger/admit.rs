@@ -147,9 +147,13 @@ pub fn admit(records: &mut Records<'_>, intent: Intent, now: Timestamp) -> Resul
         format!("{}\0{id}", record.task).as_str(),
         &Listed(id.clone()),
     )?;
-    let (effect, changed) = (id.clone(), intent.changed.clone());
+    let admitted = Event::Admitted {
+        effect: id.clone(),
+        changed: intent.changed.clone(),
+        backing: record.backing.clone(),
+    };
     records.journal_draws(&record.charges, false, now)?;
-    records.journal(&record.task, now, Event::Admitted { effect, changed })?;
+    records.journal(&record.task, now, admitted)?;
     reserve(records, intent, record)
 }
 
@@ -265,10 +269,11 @@ fn resend(
         return Ok(Admission::Refused(refusal));
     }
     let mut task = records.require(&intent.task)?;
-    match backing::find(records, &intent, &task, &unknown.id, now)? {
-        Ok(found) => unknown.add_backing(found),
+    let backing = match backing::find(records, &intent, &task, &unknown.id, now)? {
+        Ok(found) => found,
         Err(refusal) => return Ok(Admission::Refused(refusal)),
-    }
+    };
+    unknown.add_backing(backing.clone());
     let mut cost = Vec::new();
     if let Some(budget) = intent
         .permit
@@ -282,16 +287,13 @@ fn resend(
         records.put(&intent.task, &task)?;
     }
     records.journal_draws(&cost, false, now)?;
-    let (effect, grant) = (unknown.id.clone(), intent.grant.clone());
-    records.journal(
-        &intent.task,
-        now,
-        Event::Resent {
-            effect,
-            grant,
-            cost,
-        },
-    )?;
+    let resent = Event::Resent {
+        effect: unknown.id.clone(),
+        grant: intent.grant.clone(),
+        cost,
+        backing,
+    };
+    records.journal(&intent.task, now, resent)?;
     records.set_unanswered(&unknown, false)?;
     records.remove::<Unresolved>(&unknown.id);
     let again = EffectRecord {

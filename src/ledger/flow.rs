@@ -90,7 +90,7 @@ pub(super) fn objection(records: &Records<'_>, intent: &Intent) -> Result<Option
 }
 
 /// Looked up afresh and never copied down, so that an ancestor's later label counts too.
-fn carried(records: &Records<'_>, name: &TaskName) -> Result<Carried> {
+pub(super) fn carried(records: &Records<'_>, name: &TaskName) -> Result<Carried> {
     let mut carried = Carried::new();
     for (name, task) in lineage(records, name)? {
         for label in task.labels {
@@ -101,7 +101,10 @@ fn carried(records: &Records<'_>, name: &TaskName) -> Result<Carried> {
 }
 
 /// The task, then its ancestors.
-fn lineage(records: &Records<'_>, name: &TaskName) -> Result<Vec<(TaskName, TaskRecord)>> {
+pub(super) fn lineage(
+    records: &Records<'_>,
+    name: &TaskName,
+) -> Result<Vec<(TaskName, TaskRecord)>> {
     let (mut tasks, mut next) = (Vec::new(), Some(name.clone()));
     while let Some(name) = next {
         let task: TaskRecord = records.get(&name)?.unwrap_or_default();

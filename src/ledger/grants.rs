@@ -68,7 +68,7 @@ pub fn issue(
         Ok(cost) => cost,
         Err(refusal) => return Ok(Err(refusal)),
     };
-    records.journal_attempt((&grant.task, &task), (&id, &record), cost)?;
+    records.journal_attempt(&grant, &task, (&id, &record), cost)?;
     for (repo, tip) in grant.repos.iter().zip(tips) {
         if let Some(push) = &repo.push {
             let branches = &mut task.repos.entry(repo.key()).or_default().branches;

@@ -8,12 +8,15 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    EffectId, GrantId, GrantRecord, Ledger, Policy, RECENT_REFUSALS, RefusalNote, Result,
-    TaskRecord,
+    ApprovalId, Backing, EffectId, GrantId, GrantRecord, Ledger, Policy, RECENT_REFUSALS,
+    RefusalNote, Result, TaskRecord,
     model::{Charge, Due, Refused},
     records::Records,
 };
-use crate::effect::{ChangedPaths, TaskName};
+use crate::{
+    effect::{ChangedPaths, TaskName},
+    grant::Grant,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
@@ -27,22 +30,33 @@ pub struct Step {
 pub enum Event {
     Issued {
         grant: GrantId,
+        #[serde(default)]
+        observes: bool,
         /// Of each of the task's budgets, from here on.
         limits: BTreeMap<Arc<str>, u32>,
+        /// By repository key.
+        #[serde(default)]
+        merges: BTreeMap<String, MergeTerms>,
         cost: Vec<Charge>,
     },
     Revoked(GrantId),
     /// By its place among the task's raises.
     Raised(usize),
+    Approved(ApprovalId),
+    Withdrawn(ApprovalId),
+    /// By its place among the task's checks.
+    Checked(usize),
     Admitted {
         effect: EffectId,
         changed: Option<Arc<ChangedPaths>>,
+        backing: Option<Box<Backing>>,
     },
     /// An unknown effect was admitted once more, perhaps under a later grant.
     Resent {
         effect: EffectId,
         grant: GrantId,
         cost: Vec<Charge>,
+        backing: Option<Box<Backing>>,
     },
     Refunded(EffectId),
     /// A descendant spent one unit of this task's budget, or gave one back.
@@ -53,6 +67,14 @@ pub enum Event {
     },
     /// A broker with another policy took over a grant.
     PolicyChanged(Policy),
+}
+
+/// What a grant asks of a merge.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MergeTerms {
+    pub approvals: u32,
+    pub checks: Vec<String>,
+    pub forge_checks: Vec<String>,
 }
 
 /// Its size does not depend on how much it has counted.
@@ -147,10 +169,12 @@ impl Records<'_> {
     /// `task` is as the attempt leaves it, but for its `latest` grant.
     pub(super) fn journal_attempt(
         &mut self,
-        (name, task): (&TaskName, &TaskRecord),
+        grant: &Grant,
+        task: &TaskRecord,
         (id, record): (&GrantId, &GrantRecord),
         cost: Vec<Charge>,
     ) -> Result<()> {
+        let name = &grant.task;
         self.tally(name, |tally| {
             tally.whole |= task.latest.is_none();
             tally.policy = record.policy.clone();
@@ -158,7 +182,18 @@ impl Records<'_> {
         self.journal_draws(&cost, false, record.issued_at)?;
         let budgets = task.budgets.iter();
         let limits = budgets.map(|(name, account)| (name.clone(), account.limit()));
+        let merges = grant.repos.iter().filter_map(|repo| {
+            let rule = repo.merge.as_ref()?;
+            let terms = MergeTerms {
+                approvals: rule.approvals,
+                checks: rule.checks.attested.clone(),
+                forge_checks: rule.checks.on_forge.clone(),
+            };
+            Some((repo.key(), terms))
+        });
         let event = Event::Issued {
+            observes: grant.observing.is_some(),
+            merges: merges.collect(),
             grant: id.clone(),
             limits: limits.collect(),
             cost,
@@ -184,6 +219,14 @@ impl Records<'_> {
 impl Step {
     pub(super) fn key(task: &TaskName, number: u64) -> String {
         format!("{task}\0{number:016x}")
+    }
+
+    /// What a write was admitted on this time, which a later try does not change.
+    pub fn backing(&self) -> Option<&Backing> {
+        match &self.event {
+            Event::Admitted { backing, .. } | Event::Resent { backing, .. } => backing.as_deref(),
+            _ => None,
+        }
     }
 
     pub(super) fn effect(&self) -> Option<&EffectId> {

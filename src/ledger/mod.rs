@@ -10,6 +10,7 @@ mod budgets;
 mod exceptions;
 mod flow;
 mod grants;
+mod history;
 mod journal;
 mod meter;
 mod minted;
@@ -22,7 +23,7 @@ mod run;
 mod settle;
 mod store;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod writer;
 
 use std::sync::Arc;
@@ -37,11 +38,12 @@ pub use approvers::Login;
 pub use exceptions::ExceptionUse;
 pub use flow::Stop;
 pub use grants::{Issue, Issued, Lineage};
-pub use journal::{Counts, Event, Noted, Step, Tally};
+pub use history::{Detail, History};
+pub use journal::{Counts, Event, MergeTerms, Noted, Step, Tally};
 pub use minted::{MintRecord, Sealed};
 pub use model::{
-    ApprovalId, EffectId, EffectRecord, GrantId, GrantRecord, Raise, RefusalNote, RepoRecord,
-    RequestId, Standing, State, TaskRecord,
+    ApprovalId, Charge, EffectId, EffectRecord, GrantId, GrantRecord, Raise, RefusalNote,
+    RepoRecord, RequestId, Standing, State, TaskRecord,
 };
 pub use pages::{Page, TaskSummary};
 pub use redb_store::RedbStore;

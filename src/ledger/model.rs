@@ -24,7 +24,9 @@ use crate::{
 
 macro_rules! identifier {
     ($name:ident) => {
-        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+        #[derive(
+            Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+        )]
         pub struct $name(Arc<str>);
 
         impl From<String> for $name {
@@ -249,7 +251,7 @@ pub struct EffectRecord {
     pub backing: Option<Box<super::Backing>>,
     /// Until when sending it again can't apply it twice.
     pub resend_until: Option<Timestamp>,
-    pub(super) charges: Vec<Charge>,
+    pub charges: Vec<Charge>,
     pub(super) retry: Retry,
     /// The task, the service and the parsed effect.
     pub(super) fingerprint: Digest,

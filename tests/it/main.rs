@@ -41,6 +41,7 @@ mod push_files;
 mod push_history;
 mod push_packs;
 mod reconciliation;
+mod record;
 mod refusals;
 mod setup;
 mod streaming;

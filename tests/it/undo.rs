@@ -28,6 +28,7 @@ fn pushes_are_taken_back_newest_first_unless_the_branch_has_moved() {
         ["compensated", "compensated", "committed", "committed"]
             .map(|state| format!("push {state}"))
     );
+    crate::record::verified(&broker, "t");
     broker.cli_fails(&undo(&broker, 0), &["compensated"]);
     broker.cli_fails(&undo(&broker, 3), &["itself an undo"]);
 

@@ -14,7 +14,7 @@ pub use model::{
     Approval, Backing, Check, CheckRun, Progress, Readiness, Said, Subject, Via, Waiting,
 };
 
-use super::{Ledger, RequestId, Result, records::Records};
+use super::{Event, Ledger, RequestId, Result, records::Records};
 use crate::effect::{TaskName, patch::Patch};
 use model::{Asked, Pending, Unannounced};
 
@@ -79,12 +79,8 @@ impl Ledger {
 
     /// All that a task has asked approval for, oldest first.
     pub async fn requests(&self, task: TaskName, now: Timestamp) -> Result<Vec<Progress>> {
-        self.read(move |records| {
-            let asked = records.scan(&key(&task, ""))?;
-            let all = asked.iter().map(|Asked(id)| records.require(id));
-            progress::of(records, all.collect::<Result<Vec<_>>>()?, now)
-        })
-        .await
+        self.read(move |records| progress::of(records, asked(records, &task)?, now))
+            .await
     }
 
     pub async fn approvals(&self, task: TaskName) -> Result<Vec<Approval>> {
@@ -128,6 +124,17 @@ impl Ledger {
     }
 }
 
+/// A task's requests that have not passed, the outdated ones too, oldest first.
+pub(super) fn unpassed(
+    records: &Records<'_>,
+    task: &TaskName,
+    now: Timestamp,
+) -> Result<Vec<Progress>> {
+    let mut all = asked(records, task)?;
+    all.retain(|waiting| waiting.passed_as.is_none());
+    progress::of(records, all, now)
+}
+
 /// For retention.
 pub(super) fn forget(records: &mut Records<'_>, task: &TaskName) -> Result<()> {
     let prefix = key(task, "");
@@ -147,13 +154,28 @@ pub(super) fn forget(records: &mut Records<'_>, task: &TaskName) -> Result<()> {
     Ok(())
 }
 
+fn asked(records: &Records<'_>, task: &TaskName) -> Result<Vec<Waiting>> {
+    let ids = records.scan(&key(task, ""))?;
+    ids.iter().map(|Asked(id)| records.require(id)).collect()
+}
+
 fn pending(records: &Records<'_>, prefix: &str) -> Result<Vec<Waiting>> {
     let ids = records.scan(prefix)?;
     ids.iter().map(|Pending(id)| records.require(id)).collect()
 }
 
 fn save(records: &mut Records<'_>, approval: &Approval) -> Result<()> {
-    records.put(key(&approval.task, &approval.id).as_str(), approval)
+    let Approval { id, task, .. } = approval;
+    let before: Option<Approval> = records.get(key(task, id).as_str())?;
+    if before.is_none() {
+        records.journal(task, approval.given.at, Event::Approved(id.clone()))?;
+    }
+    if let Some(said) = &approval.withdrawn
+        && before.is_none_or(|before| before.withdrawn.is_none())
+    {
+        records.journal(task, said.at, Event::Withdrawn(id.clone()))?;
+    }
+    records.put(key(task, id).as_str(), approval)
 }
 
 fn key(task: &TaskName, name: impl Display) -> String {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     effect::TaskName,
-    ledger::{ApprovalId, RequestId, TaskRecord, records::Records},
+    ledger::{ApprovalId, Event, RequestId, TaskRecord, records::Records},
 };
 
 /// Passes on what is wrong with the request, having changed nothing.
@@ -101,6 +101,7 @@ pub fn reject(records: &mut Records<'_>, id: &RequestId, said: Said) -> Answered
 pub fn attest(records: &mut Records<'_>, check: &Check) -> Answered<()> {
     ask!(known_task(records, &check.task));
     let earlier = records.scan::<Check>(&key(&check.task, ""))?.len();
+    records.journal(&check.task, check.recorded.at, Event::Checked(earlier))?;
     records
         .put(check_key(&check.task, earlier).as_str(), check)
         .map(Ok)

@@ -27,12 +27,12 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 #[tokio::test]
 async fn a_ledger_of_format_1_means_what_it_did() {
-    check_meaning(parse(&fs::read_to_string(FIXTURE).unwrap())).await;
+    check_meaning(format_1()).await;
 }
 
 #[test]
 fn every_table_and_every_field_of_format_1_is_read() {
-    let entries = parse(&fs::read_to_string(FIXTURE).unwrap());
+    let entries = format_1();
     let read = [
         read_table::<Answer>,
         read_table::<model::Attempt>,
@@ -74,6 +74,10 @@ async fn another_format_is_refused_by_name() {
         error,
         "it has format 2, and this release reads format 1; upgrade effectgate"
     );
+}
+
+pub fn format_1() -> Entries {
+    parse(&fs::read_to_string(FIXTURE).unwrap())
 }
 
 fn attempts() -> [Attempt; 3] {

@@ -1,8 +1,8 @@
 mod budgets;
 mod crashes;
 mod disk;
-mod format;
+pub mod format;
 mod model;
 mod retention;
 mod retries;
-mod support;
+pub mod support;

@@ -75,6 +75,7 @@ impl Scene {
             parents,
             format!("{} {revision}", self.main.as_ref().unwrap())
         );
+        crate::record::verified(&self.work.broker, "t");
         let outcomes = self.work.broker.outcomes();
         assert_eq!(
             outcomes
