@@ -99,6 +99,9 @@ pub struct IssuedGrant {
     pub expires_at: Timestamp,
     pub attempt: u32,
     pub env: BTreeMap<String, String>,
+    /// For each service, its URL at the reverse listener, where `token` is the key.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub base_urls: BTreeMap<String, String>,
     pub warnings: Vec<String>,
 }
 

@@ -27,9 +27,12 @@ const BUNDLE: [&str; 7] = [
     "AWS_CA_BUNDLE",
 ];
 
+#[derive(Clone)]
 pub struct Environment {
     /// The proxy's host and port, as sandboxes reach it.
     pub proxy: String,
+    /// A reverse listener, as sandboxes reach it.
+    pub gateway: Option<crate::effect::Origin>,
     pub bundle: String,
     pub ca_certificate: String,
     /// For each service, the variables in which clients look for its credential.

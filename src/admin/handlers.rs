@@ -13,10 +13,11 @@ use super::{
     },
 };
 use crate::{
-    broker::{Broker, GrantError},
+    broker::{Broker, GrantError, NewGrant},
     effect::{Code, TaskName},
     evidence::{EffectView, Summary, TaskView, record::Sealed},
     grant::{Checked, Mistake},
+    ingress::reverse::base_url,
     ledger::{EffectId, EffectRecord, Raise, State, Stop},
 };
 
@@ -42,15 +43,26 @@ pub async fn issue(
             }
             error => error.into(),
         })?;
-    Ok(IssuedGrant {
-        env: admin.environment.for_grant(&new.grant, &new.token),
-        grant: new.id,
-        task: new.grant.task.clone(),
-        token: new.token,
-        expires_at: new.expires_at,
-        attempt: new.attempt,
-        warnings: new.warnings,
-    })
+    Ok(admin.environment.issued(new))
+}
+
+impl Environment {
+    pub(super) fn issued(&self, new: NewGrant) -> IssuedGrant {
+        let base_urls = (self.gateway.iter()).flat_map(|gateway| {
+            let services = new.grant.services.iter();
+            services.map(move |service| (service.name.to_string(), base_url(gateway, service)))
+        });
+        IssuedGrant {
+            env: self.for_grant(&new.grant, &new.token),
+            base_urls: base_urls.collect(),
+            grant: new.id,
+            task: new.grant.task.clone(),
+            token: new.token,
+            expires_at: new.expires_at,
+            attempt: new.attempt,
+            warnings: new.warnings,
+        }
+    }
 }
 
 pub async fn check(admin: Arc<Admin>, CheckGrant(file): CheckGrant) -> anyhow::Result<Checked> {

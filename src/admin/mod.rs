@@ -5,6 +5,7 @@ pub mod approvals;
 pub mod approvers;
 mod client;
 mod environment;
+pub mod exchange;
 mod handlers;
 mod openapi;
 mod page;

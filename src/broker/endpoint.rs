@@ -29,7 +29,9 @@ use crate::{
         streams::names_websocket,
     },
     effect::{Code, Limits, Origin, Refusal, Service, ServiceKind},
-    upstream::{Body, BoxError, Destination, Network, Pooled, Purpose, SendError, Upstream},
+    upstream::{
+        Body, BoxError, Destination, Network, Pooled, Purpose, SendError, Upstream, failing,
+    },
 };
 
 /// A service of the operator's settings.
@@ -413,10 +415,4 @@ fn watch_progress(body: &mut Body) -> Arc<AtomicBool> {
             .boxed();
     }
     moved
-}
-
-fn failing(error: impl Into<BoxError>) -> Body {
-    BodyExt::boxed(http_body_util::StreamBody::new(futures_util::stream::iter(
-        [Err(error.into())],
-    )))
 }

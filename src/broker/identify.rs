@@ -7,7 +7,7 @@ use http::{HeaderMap, Response, header, request::Parts};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Binding, Broker, session::Session, trail::Trail};
+use super::{Binding, Broker, Presented, Provenance, session::Session, trail::Trail};
 use crate::{
     effect::{Code, Origin, Refusal, quoted},
     upstream::Body,
@@ -74,7 +74,7 @@ impl Broker {
     ) -> Result<Arc<Session>, Refusal> {
         let session = match &caller.tunnel {
             Some(tunnel) if caller.binding.is_none() => tunnel.session.clone(),
-            _ => self.authenticate(caller, &head.headers, trail).await?,
+            _ => self.authenticate(caller, head, trail).await?,
         };
         trail.session = Some(session.clone());
         session.check(trail.began)?;
@@ -128,7 +128,7 @@ impl Broker {
                 .map_or("", http::uri::Authority::as_str),
         );
         trail.origin = origin.as_ref().ok().cloned();
-        let session = self.authenticate(caller, &head.headers, trail).await?;
+        let session = self.authenticate(caller, head, trail).await?;
         let origin = origin.map_err(|error| Refusal::ambiguous(format!("{error}.")))?;
         // Some clients tunnel plain HTTP too.
         let is_granted = |origin: &Origin| {
@@ -159,12 +159,17 @@ impl Broker {
     async fn authenticate(
         &self,
         caller: &Caller,
-        headers: &HeaderMap,
+        head: &Parts,
         trail: &mut Trail,
     ) -> Result<Arc<Session>, Refusal> {
-        let session = match &caller.binding {
-            Some(binding) => self.bound_session(binding).await?,
-            None => self.token_session(headers).await?,
+        let session = match (&caller.binding, head.extensions.get::<Presented>()) {
+            (Some(binding), _) => self.bound_session(binding).await?,
+            (None, None) => self.token_session(&head.headers).await?,
+            (None, Some(shown)) => {
+                let session = self.presented_session(shown).await?;
+                trail.provenance = Some(Provenance::of(&session));
+                session
+            }
         };
         trail.session = Some(session.clone());
         let (seats, mut seat) = (&session.share.connections, caller.seat.lock());

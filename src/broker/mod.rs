@@ -16,6 +16,7 @@ mod grants;
 mod identify;
 mod inspect;
 mod jira;
+mod jobs;
 mod lineage;
 mod links;
 mod lookups;
@@ -25,6 +26,7 @@ mod outgoing;
 mod packages;
 mod payload;
 mod protocols;
+mod provenance;
 mod rates;
 mod read;
 mod reconcile;
@@ -60,8 +62,11 @@ pub use endpoint::{Declared, Endpoints};
 pub use explain::{Explainer, Explanation, Finding};
 pub use grants::{GrantError, NewGrant};
 pub use identify::{Caller, Tunnel};
+pub use jobs::{Application, Trusted};
+pub use provenance::{Presented, Provenance};
 pub use relay::Relay;
 pub use supposed::{PushedRef, Supposed};
+pub use trail::respond;
 pub use webhook::Webhook;
 
 use crate::{
@@ -85,6 +90,7 @@ pub struct Broker {
     audit: Audit,
     tokens: TokenKey,
     record_key: RecordKey,
+    trusted: Vec<Trusted>,
     secrets: Arc<Known>,
     objects: pack::Cache,
     sessions: session::Sessions,
@@ -113,6 +119,7 @@ pub struct Parts {
     pub audit: Audit,
     pub tokens: TokenKey,
     pub record_key: RecordKey,
+    pub trusted: Vec<Trusted>,
     pub secrets: Arc<Known>,
     pub webhook: Option<Webhook>,
 }
@@ -142,6 +149,7 @@ impl Broker {
             audit: parts.audit,
             tokens: parts.tokens,
             record_key: parts.record_key,
+            trusted: parts.trusted,
         })
     }
 

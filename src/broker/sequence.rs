@@ -96,6 +96,9 @@ impl Exchange<'_> {
         request: Request,
         classified: Classified,
     ) -> Result<Authorised, Refusal> {
+        if let Some(provenance) = &mut self.trail.provenance {
+            provenance.note(&classified);
+        }
         let Classified {
             endpoint,
             call,

@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use jiff::Timestamp;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Broker, protocols::ending_with_status, session::Session};
+use super::{Broker, Provenance, protocols::ending_with_status, session::Session};
 use crate::{
     dialect::{Answer, Context, Shape, grpc},
     effect::{Effect, Origin, Refusal, ServiceKind, clipped},
@@ -26,6 +26,7 @@ pub struct Trail {
     uri: Uri,
     pub origin: Option<Origin>,
     pub session: Option<Arc<Session>>,
+    pub provenance: Option<Provenance>,
     pub shape: Shape,
     pub effect: Option<Arc<Effect>>,
     pub effect_id: Option<EffectId>,
@@ -64,6 +65,7 @@ impl Trail {
             uri,
             origin,
             session: None,
+            provenance: None,
             effect: None,
             effect_id: None,
             footprint: None,
@@ -96,6 +98,9 @@ impl Trail {
 
     pub fn answer(mut self, outcome: Result<Response<Body>, Refusal>) -> Response<Body> {
         let mut response = outcome.unwrap_or_else(|refusal| self.refuse(refusal));
+        if let Some(provenance) = self.provenance.take() {
+            response.extensions_mut().insert(provenance);
+        }
         self.status = Some(response.status().as_u16());
         if matches!(self.shape, Shape::Grpc) && grpc::is_in(response.headers()) {
             // Over HTTP/1.1 a trailer must be announced.

@@ -5,14 +5,14 @@ use std::{io::Write, path::PathBuf};
 use anyhow::ensure;
 use clap::{Args, Subcommand};
 
-use super::describe::RunArgs;
+use super::{describe::RunArgs, issued::print_issued};
 use crate::{
     admin::{
         Client,
         api::{GrantFile, IssueGrant, RevokeGrant},
     },
     config::{Settings, read_text},
-    effect::{quoted, shell_word},
+    effect::quoted,
     grant::GrantSource,
     ledger::Isolation,
 };
@@ -54,22 +54,7 @@ impl Command {
                     run: run.describe(Isolation::NotArranged),
                 };
                 let issued = Client::connect(&socket).await?.call(request).await?;
-                for warning in &issued.warnings {
-                    eprintln!("warning: {warning}");
-                }
-                if json {
-                    return super::print_json(&issued, out);
-                }
-                // No `#` comment: an unquoted `eval $(...)` would make the rest one line with it.
-                writeln!(out, "export EFFECTGATE_GRANT={}", issued.grant)?;
-                for (name, value) in &issued.env {
-                    writeln!(out, "export {name}={}", shell_word(value))?;
-                }
-                let task = quoted(issued.task.as_str());
-                eprintln!(
-                    "Issued {} for attempt {} of {task}, until {:.0}.",
-                    issued.grant, issued.attempt, issued.expires_at
-                );
+                print_issued(&issued, json.then_some(&issued), out)?;
             }
             Self::Revoke { grant } => {
                 let request = RevokeGrant {

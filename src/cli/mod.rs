@@ -7,10 +7,13 @@ mod cases;
 mod check;
 mod describe;
 mod effects;
+mod exchange;
 mod explain;
 mod grant;
 mod init;
+mod issued;
 mod learn;
+mod listeners;
 mod patch;
 mod report;
 mod serve;
@@ -43,6 +46,8 @@ enum Command {
     /// Give a task authority, or take it away
     #[command(subcommand)]
     Grant(grant::Command),
+    /// In a CI job: trade its identity token for a task token, and print the variables
+    Exchange(exchange::Command),
     /// See where a task stands, or raise one of its budgets
     #[command(subcommand)]
     Task(task::Command),
@@ -140,6 +145,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Approver(command) => {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))
         }
+        Command::Exchange(command) => runtime()?.block_on(command.run(out)),
         Command::Openapi => print_json(&crate::admin::api::description(), out),
         Command::Writes(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Explain(command) => {

@@ -62,23 +62,15 @@ async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc
         )
     })?;
     let address = listener.local_addr()?;
-    let others = try_join_all(settings.listeners.iter().map(|listener| listener.open())).await?;
+    let mut environment = environment(settings, address);
+    let mut accepting = super::listeners::open(settings, &proxy, address, &mut environment).await?;
     let offers = admin::bind(&settings.state.handover_socket())?;
     let socket = settings.state.admin_socket();
-    let admin = admin::serve(
-        admin::bind(&socket)?,
-        broker.clone(),
-        environment(settings, address),
-    );
+    let admin = admin::serve(admin::bind(&socket)?, broker.clone(), environment);
     let (mut interrupt, mut terminate) = (
         signal(SignalKind::interrupt())?,
         signal(SignalKind::terminate())?,
     );
-    let mut accepting = tokio::task::JoinSet::new();
-    for other in others {
-        eprintln!("effectgate has a listener at {}", other.description);
-        accepting.spawn(proxy.clone().serve(other.listener, other.door));
-    }
     if let Some(review) = review {
         eprintln!(
             "the review page is at {}; `effectgate approver add NAME` makes a login",
@@ -151,6 +143,7 @@ async fn assemble(
         ),
         None => None,
     };
+    let trusted = settings.open_trust(&commons)?;
     let endpoints = Endpoints::new(declared, commons.public_tls, commons.network, limits)
         .map_err(|error| anyhow!(error))?;
     let broker = Broker::new(Parts {
@@ -165,6 +158,7 @@ async fn assemble(
         secrets: commons.known,
         tokens: state.token_key()?,
         record_key: state.record_key()?,
+        trusted,
         endpoints,
         webhook,
     });
@@ -183,6 +177,7 @@ fn environment(settings: &Settings, mut address: SocketAddr) -> Environment {
             .advertise
             .as_ref()
             .map_or(address.to_string(), |origin| origin.authority().to_string()),
+        gateway: None,
         bundle: settings.state.bundle().display().to_string(),
         ca_certificate: settings.state.ca_certificate().display().to_string(),
         placeholders: settings.services.iter().map(variable).collect(),

@@ -13,6 +13,7 @@ mod review;
 mod schema;
 mod service;
 mod state;
+mod trust;
 mod webhook;
 
 use std::{
@@ -44,6 +45,7 @@ pub struct Settings {
     /// The proxy's address as sandboxes reach it, where that is not `listen`.
     pub advertise: Option<Origin>,
     pub listeners: Vec<ListenerSettings>,
+    trust: Vec<trust::TrustSettings>,
     pub refuse_on_connect: bool,
     pub parent_proxy: Option<parent::ParentSettings>,
     pub ceiling: Option<PathBuf>,
@@ -67,6 +69,8 @@ struct SettingsFile {
     advertise: Option<Spanned<String>>,
     /// Further ways in: transparent, passwordless and reverse listeners, and Unix sockets.
     listeners: Vec<listeners::ListenerTable>,
+    /// The CI jobs that may exchange their identity for a grant.
+    trust: Vec<trust::TrustTable>,
     /// Refuse a CONNECT to port 443 outright. Clients then print no reason.
     refuse_on_connect: bool,
     /// A file with the most that any grant may give.
@@ -134,7 +138,9 @@ impl Settings {
                 "expected an address and a port, such as \"127.0.0.1:3128\"",
             ));
         }
+        let trust = trust::read(file.trust, &file.listeners, folder)?;
         Ok(Self {
+            trust,
             state: StateDir::at(state),
             listen: listen.into_inner(),
             advertise: file

@@ -8,7 +8,6 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{
     credential::TokenKey,
@@ -128,18 +127,8 @@ impl StateDir {
 
     /// Most clients' variables replace the system's roots, so the bundle has those too.
     pub fn write_bundle(&self, authority: &Authority, system: &Trust) -> anyhow::Result<()> {
-        let mut bundle = Vec::new();
-        for certificate in std::iter::once(authority.certificate()).chain(system.roots()) {
-            let lines = certificate
-                .chunks(48)
-                .map(|line| BASE64_STANDARD.encode(line) + "\n");
-            write!(
-                bundle,
-                "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
-                lines.collect::<String>()
-            )?;
-        }
-        self.save(&self.bundle(), &bundle, PUBLIC)
+        let bundle = system.bundle_with(authority.certificate());
+        self.save(&self.bundle(), bundle.as_bytes(), PUBLIC)
     }
 
     pub fn token_key(&self) -> anyhow::Result<TokenKey> {

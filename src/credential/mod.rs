@@ -7,6 +7,7 @@ mod keyring;
 mod known;
 mod messages;
 pub mod mint;
+pub mod oidc;
 mod parent;
 mod placed;
 mod range;
@@ -29,7 +30,7 @@ pub use placed::{Credential, Placement};
 pub use range::AskedRange;
 pub use scrub::{Scrubber, Scrubbing};
 pub use source::{Secret, Source};
-pub use token::{TokenKey, mask_tokens};
+pub use token::{TokenKey, WHOLE_TOKEN, mask_tokens};
 
 use crate::effect::{Code, Refusal};
 

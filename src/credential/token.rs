@@ -11,6 +11,10 @@ use crate::ledger::GrantId;
 
 const ISSUER: &str = "effectgate";
 
+/// A task token's three parts. The second starts with `{"iss":"effectgate`, and the third is 32 bytes.
+pub static WHOLE_TOKEN: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(?-u)eyJ[\w-]+\.eyJpc3MiOiJlZmZlY3RnYXRl[\w-]*\.[\w-]{43}").ok());
+
 /// The secret scanner knows a task token by `iss` coming first.
 #[derive(Serialize, Deserialize)]
 struct Claims {

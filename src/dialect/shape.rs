@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use super::{Answer, git::Report, grpc, mcp, model};
 use crate::effect::{Code, Effect, Refusal, ServiceKind, TaskName};
 
+const CHALLENGE: HeaderValue = HeaderValue::from_static("Basic realm=\"effectgate\"");
+
 #[derive(Clone, Debug, Default)]
 pub enum Shape {
     /// RFC 9457, with `message`, `error` and `errors` added for the clients that print only those.
@@ -89,10 +91,8 @@ impl Shape {
                 .map(|seconds| (header::RETRY_AFTER, seconds.into())),
         );
         match refusal.code {
-            Code::TokenRequired => {
-                let challenge = HeaderValue::from_static("Basic realm=\"effectgate\"");
-                headers.insert(header::PROXY_AUTHENTICATE, challenge);
-            }
+            Code::TokenRequired => drop(headers.insert(header::PROXY_AUTHENTICATE, CHALLENGE)),
+            Code::KeyRequired => drop(headers.insert(header::WWW_AUTHENTICATE, CHALLENGE)),
             Code::EffectInFlight => drop(headers.insert(header::RETRY_AFTER, 1.into())),
             _ => {}
         }

@@ -74,6 +74,14 @@ impl Origin {
         }
     }
 
+    #[must_use]
+    pub fn with_port(&self, port: u16) -> Self {
+        Self {
+            port,
+            ..self.clone()
+        }
+    }
+
     /// Whether a `Host` header's value means this origin.
     pub fn is_named_by(&self, authority: &str) -> bool {
         Self::parse(self.tls, authority).is_ok_and(|named| named == *self)

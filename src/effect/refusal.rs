@@ -110,9 +110,12 @@ codes! {
     GrantExpired = "grant_expired", FORBIDDEN, "Grant expired";
     GrantRevoked = "grant_revoked", FORBIDDEN, "Grant revoked";
     GrantMissing = "grant_missing", FORBIDDEN, "No grant";
+    IdentityNotTrusted = "identity_not_trusted", FORBIDDEN, "Identity not trusted";
+    IdentitySpent = "identity_spent", FORBIDDEN, "Identity already exchanged";
     PrivateAddress = "private_address", FORBIDDEN, "Private address";
     AmbiguousRequest = "ambiguous_request", FORBIDDEN, "Ambiguous request";
     TooLarge = "too_large", FORBIDDEN, "Too large";
+    KeyRequired = "key_required", UNAUTHORIZED, "Task token required";
     TokenRequired = "token_required", PROXY_AUTHENTICATION_REQUIRED, "Task token required";
     EffectUnknown = "effect_unknown", CONFLICT, "Outcome unknown";
     EffectInFlight = "effect_in_flight", CONFLICT, "Write in flight";

@@ -25,6 +25,7 @@ mod route;
 mod rules;
 mod spanned;
 mod streams;
+pub mod trust;
 mod undo;
 mod uses;
 mod within;

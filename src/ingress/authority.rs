@@ -90,9 +90,7 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(certified)));
-        // HTTP/1.1 is the cheaper, so a client that offers both gets it.
-        config.alpn_protocols = ["http/1.1", "h2", "http/1.0"].map(Vec::from).into();
-        config.ignore_client_order = true;
+        offer_protocols(&mut config);
         // Agents' clients are short-lived processes, which never resume.
         config.send_tls13_tickets = 0;
         config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
@@ -100,6 +98,12 @@ impl Authority {
         self.leaves.insert(host.to_owned(), (config.clone(), now));
         Ok(config)
     }
+}
+
+/// HTTP/1.1 is the cheaper, so a client that offers both gets it.
+pub fn offer_protocols(config: &mut ServerConfig) {
+    config.alpn_protocols = ["http/1.1", "h2", "http/1.0"].map(Vec::from).into();
+    config.ignore_client_order = true;
 }
 
 fn params(

@@ -4,6 +4,7 @@ mod authority;
 mod connection;
 pub mod handover;
 mod http;
+pub mod reverse;
 mod room;
 mod socket;
 mod transparent;
@@ -13,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 
 use tracing::Instrument;
 
-pub use authority::Authority;
+pub use authority::{Authority, offer_protocols};
 pub use room::most_connections;
 pub use socket::{Listener, bind_unix};
 
@@ -21,6 +22,7 @@ use crate::{
     broker::{Binding, Broker, Caller},
     upstream::BoxError,
 };
+use reverse::Reverse;
 use room::Room;
 use socket::Socket;
 use watched::{Turn, Watched};
@@ -38,6 +40,8 @@ pub enum Door {
     Proxy(Option<Binding>),
     /// Redirected traffic, from clients that believe they are talking to the origin.
     Transparent(Binding),
+    /// A base URL for each service, with the task token as the key.
+    Reverse(Arc<Reverse>),
 }
 
 impl Proxy {
@@ -87,6 +91,9 @@ impl Proxy {
         let stream = Watched::new(socket, turn.clone(), self.broker.limits());
         match door {
             Door::Proxy(_) => self.proxied(stream, turn, caller).await,
+            Door::Reverse(door) => {
+                Box::pin(self.reversed(door.clone(), stream, turn, caller)).await
+            }
             Door::Transparent(_) => Box::pin(self.redirected(stream, local, turn, caller)).await,
         }
     }
@@ -97,6 +104,7 @@ impl Door {
         match self {
             Self::Proxy(binding) => binding.as_ref(),
             Self::Transparent(binding) => Some(binding),
+            Self::Reverse(_) => None,
         }
     }
 }

@@ -11,6 +11,7 @@ mod exceptions;
 mod flow;
 mod grants;
 mod history;
+mod identities;
 mod journal;
 mod meter;
 mod minted;
@@ -39,6 +40,7 @@ pub use exceptions::ExceptionUse;
 pub use flow::Stop;
 pub use grants::{Issue, Issued, Lineage};
 pub use history::{Detail, History};
+pub use identities::{Spending, Spent};
 pub use journal::{Counts, Event, MergeTerms, Noted, Step, Tally};
 pub use minted::{MintRecord, Sealed};
 pub use model::{

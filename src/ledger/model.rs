@@ -351,6 +351,7 @@ json_records! {
     GrantRecord: "grant" by GrantId;
     TaskRecord: "task" by TaskName;
     EffectRecord: "effect" by EffectId;
+    super::identities::Exchanged: "exchanged" by Digest;
     Claim: "claim" by Digest;
     Hold: "hold" by Digest;
     Unanswered: "unanswered" by Digest;

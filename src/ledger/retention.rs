@@ -12,11 +12,12 @@ use super::{
 use crate::{dialect::Answer, effect::TaskName};
 
 /// Few enough that admissions are not kept waiting behind them.
-const AT_ONCE: usize = 256;
+pub const AT_ONCE: usize = 256;
 
 impl Ledger {
     /// Expires what belongs to tasks whose last grant ended more than `retention` ago.
     pub async fn expire(&self, retention: Duration, now: Timestamp) -> Result<()> {
+        self.expire_identities(now).await?;
         let before = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
         let due = self.read(move |records| {
             let mut due = Vec::new();

@@ -4,6 +4,7 @@ mod address;
 mod connect;
 mod dial;
 mod fence;
+mod json;
 mod parent;
 mod pool;
 mod sender;
@@ -45,6 +46,13 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
     http_body_util::Full::new(bytes.into())
         .map_err(|never| match never {})
         .boxed()
+}
+
+/// A body that breaks off at once.
+pub fn failing(error: impl Into<BoxError>) -> Body {
+    BodyExt::boxed(StreamBody::new(futures_util::stream::iter([Err(
+        error.into()
+    )])))
 }
 
 /// `start`, then `rest`.

@@ -2,6 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::{
     ClientConfig, RootCertStore,
     crypto::{
@@ -42,6 +43,16 @@ impl Trust {
 
     pub fn roots(&self) -> &[CertificateDer<'static>] {
         &self.roots
+    }
+
+    /// `own`, then these roots, as PEM.
+    pub fn bundle_with(&self, own: &CertificateDer<'static>) -> String {
+        let block = |certificate: &CertificateDer<'_>| {
+            let lines = certificate.chunks(48);
+            let lines = String::from_iter(lines.map(|line| BASE64_STANDARD.encode(line) + "\n"));
+            format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+        };
+        std::iter::once(own).chain(&self.roots).map(block).collect()
     }
 
     pub fn client_config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {

@@ -184,6 +184,18 @@ fn mistakes_in_a_listener_are_pointed_out() {
             "kind = 'proxy'\nlisten = '127.0.0.1:0'\nmode = '600'",
             "only a Unix socket",
         ),
+        (
+            "kind = 'reverse'\nlisten = 'unix:a'\ntask = 't'",
+            "takes no `task`",
+        ),
+        (
+            "kind = 'reverse'\nlisten = 'unix:a'\nurl = 'https://a.test/b'",
+            "no path",
+        ),
+        (
+            "kind = 'proxy'\nlisten = 'unix:a'\nurl = 'https://a.test'",
+            "only a reverse",
+        ),
         ("kind = 'proxy'\nlisten = 'unix:a'\nmode = 'rw'", "\"660\""),
     ] {
         let site = Site::new(&format!("[[listeners]]\n{table}"));

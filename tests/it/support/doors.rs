@@ -1,7 +1,7 @@
 //! Every way in, as curl takes it.
 
 use super::local::server::Handler;
-use super::{API, Api, Reply, Shell, Site, url};
+use super::{API, Agent, Api, Reply, Shell, Site, url};
 
 /// One listener of each kind, for the task `t`, in the order that [`Doors::ways`] reads them.
 pub const LISTENERS: &str = "
@@ -17,7 +17,12 @@ task = 't'
 kind = 'transparent'
 listen = 'unix:agent.sock'
 task = 't'
+[[listeners]]
+kind = 'reverse'
+listen = '127.0.0.1:0'
 ";
+
+pub const REVERSE: &str = "\n[[listeners]]\nkind = 'reverse'\nlisten = '127.0.0.1:0'\n";
 
 impl Site {
     /// Where the latest `serve` has each of its `[[listeners]]`.
@@ -59,6 +64,12 @@ impl Doors {
             intercepted("passwordless", format!("-x {}", at[0])),
             intercepted("transparent", format!("--connect-to {API}:443:{}", at[1])),
             intercepted("unix", format!("--unix-socket {}", at[2])),
+            Way {
+                name: "reverse",
+                options: format!("-H 'X-Api-Key: {}'", agent.token()),
+                base: format!("http://{}/api", at[3]),
+                shell: Shell::new(),
+            },
         ]
     }
 }
@@ -68,5 +79,16 @@ impl Way {
     pub fn curl(&self, options: &str, path: &str) -> Reply {
         let (own, base) = (&self.options, &self.base);
         self.shell.curl(&format!("{own} {options} '{base}{path}'"))
+    }
+}
+
+impl Agent {
+    /// A client with no proxy and no CA. It has `$KEY`, and `$BASE`, the base URL of `service`.
+    pub fn with_base_url(&self, service: &str) -> Shell {
+        let base = self.issued["base_urls"][service].as_str().unwrap();
+        let mut shell = Shell::new();
+        let variables = [("KEY", self.token()), ("BASE", base)];
+        (shell.env).extend(variables.map(|(name, value)| (name.into(), value.into())));
+        shell
     }
 }

@@ -76,7 +76,7 @@ impl Shell {
     pub fn run(&self, script: &str) -> Ran {
         let output = self.command(script).output().unwrap();
         let both = [output.stdout.as_slice(), &output.stderr].concat();
-        if self.env.contains_key("HTTPS_PROXY") {
+        if self.env.contains_key("HTTPS_PROXY") || self.env.contains_key("BASE") {
             assert_no_secret(&format!("the output of `{script}`"), &both);
         }
         Ran {

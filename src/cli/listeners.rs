@@ -1,0 +1,40 @@
+//! Opens the settings' `[[listeners]]` for `serve`.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use futures_util::future::try_join_all;
+use tokio::task::JoinSet;
+
+use crate::{
+    admin::{Environment, exchange::Desk},
+    config::{Settings, read_text},
+    ingress::Proxy,
+};
+
+/// Serves them until the result is dropped, and tells `environment` of the first reverse one.
+pub async fn open(
+    settings: &Settings,
+    proxy: &Arc<Proxy>,
+    proxy_address: SocketAddr,
+    environment: &mut Environment,
+) -> anyhow::Result<JoinSet<()>> {
+    let opened = try_join_all(settings.listeners.iter().map(|listener| listener.open())).await?;
+    environment.gateway = opened.iter().find_map(|opened| opened.gateway.clone());
+    let is_anywhere = proxy_address.ip().is_unspecified() && settings.advertise.is_none();
+    let desk = Desk {
+        broker: proxy.broker.clone(),
+        environment: environment.clone(),
+        ca: read_text(&settings.state.ca_certificate())?,
+        proxy_port: is_anywhere.then_some(proxy_address.port()),
+    };
+    let (desk, mut accepting) = (desk.open(), JoinSet::new());
+    for (listener, opened) in settings.listeners.iter().zip(opened) {
+        let door = listener.door(&settings.declared(), &desk)?;
+        eprintln!(
+            "effectgate has a listener at {} ({listener})",
+            opened.address
+        );
+        accepting.spawn(proxy.clone().serve(opened.listener, door));
+    }
+    Ok(accepting)
+}

@@ -1,0 +1,48 @@
+//! Links that need no key, as the signed URLs that they stand for need none.
+//!
+//! A seal says only whose request it is, and only for one URL. The grant still decides.
+
+use aws_lc_rs::{error::Unspecified, hmac, rand::SystemRandom};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use http::Method;
+
+use crate::ledger::GrantId;
+
+/// Its key is made at start and never stored, like the links themselves.
+pub struct Seals(hmac::Key);
+
+#[derive(Clone, Copy)]
+pub enum Good {
+    ToRead,
+    /// An LFS action, which may be an upload or its verification.
+    ToTransfer,
+}
+
+impl Seals {
+    pub fn new() -> Result<Self, Unspecified> {
+        hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new()).map(Self)
+    }
+
+    pub fn seal(&self, grant: &GrantId, good: Good, url: &str) -> String {
+        let tag = hmac::sign(&self.0, &message(grant, good, url));
+        format!("{grant}.{}", BASE64.encode(tag))
+    }
+
+    pub fn open(&self, seal: &str, method: &Method, url: &str) -> Option<GrantId> {
+        let (grant, tag) = seal.split_once('.')?;
+        let (grant, tag) = (GrantId::from(grant.to_owned()), BASE64.decode(tag).ok()?);
+        let is = |good| hmac::verify(&self.0, &message(&grant, good, url), &tag).is_ok();
+        let fits = match *method {
+            Method::GET | Method::HEAD => is(Good::ToRead) || is(Good::ToTransfer),
+            Method::PUT | Method::POST => is(Good::ToTransfer),
+            _ => false,
+        };
+        fits.then_some(grant)
+    }
+}
+
+/// A client keeps a URL's fragment to itself.
+fn message(grant: &GrantId, good: Good, url: &str) -> Vec<u8> {
+    let url = url.split_once('#').map_or(url, |(sent, _)| sent);
+    format!("{grant}\n{}\n{url}", good as u8).into_bytes()
+}
