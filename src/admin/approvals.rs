@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::handlers::Admin;
 use crate::{
     effect::{Revision, TaskName, parse_duration, patch::Patch},
-    ledger::{Approval, Check, CheckRun, Progress, RequestId, Said, Subject, Via, Waiting},
+    ledger::{Approval, Check, CheckRun, Progress, RequestId, Said, Subject, Via, Waiting, clock},
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -88,7 +87,7 @@ pub(super) async fn approve(admin: Arc<Admin>, request: Approve) -> anyhow::Resu
         .task(approval.task.clone())
         .await?
         .unwrap_or_default();
-    let pending = ledger.pending(Some(approval.task.clone()), Timestamp::now());
+    let pending = ledger.pending(Some(approval.task.clone()), clock::now());
     let pending = pending.await?;
     let branches = task.repos.values().flat_map(|repo| repo.branches.values());
     let mut familiar = (branches.map(|branch| branch.expected))
@@ -120,12 +119,12 @@ pub(super) async fn list(admin: Arc<Admin>, request: ListWaiting) -> anyhow::Res
         let is_known = ledger.task(task.clone()).await?.is_some();
         anyhow::ensure!(is_known, task.never_issued());
     }
-    Ok(ledger.pending(request.task, Timestamp::now()).await?)
+    Ok(ledger.pending(request.task, clock::now()).await?)
 }
 
 pub(super) async fn show(admin: Arc<Admin>, request: ShowWaiting) -> anyhow::Result<Progress> {
     let id = request.request;
-    let progress = admin.broker.ledger().progress(id.clone(), Timestamp::now());
+    let progress = admin.broker.ledger().progress(id.clone(), clock::now());
     progress
         .await?
         .ok_or_else(|| anyhow::Error::msg(id.unknown()))
@@ -156,7 +155,7 @@ impl Speaker {
     fn now(self) -> Said {
         Said {
             by: self.by,
-            at: Timestamp::now(),
+            at: clock::now(),
             why: self.why,
         }
     }

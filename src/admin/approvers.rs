@@ -9,7 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::handlers::Admin;
-use crate::effect::{Digest, Rfc3339, quoted};
+use crate::{
+    effect::{Digest, Rfc3339, quoted},
+    ledger::clock,
+};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct AddApprover {
@@ -53,7 +56,7 @@ pub(super) async fn add(admin: Arc<Admin>, request: AddApprover) -> anyhow::Resu
         quoted(&request.name)
     );
     let (key, ledger) = (new_secret()?, admin.broker.ledger());
-    let adding = ledger.add_approver(name.clone(), Digest::of([&key]), Timestamp::now());
+    let adding = ledger.add_approver(name.clone(), Digest::of([&key]), clock::now());
     let replaced = adding.await?;
     admin.broker.note_login(&format!("{name} was given a key"));
     Ok(NewApprover {

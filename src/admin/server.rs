@@ -18,7 +18,7 @@ use super::{
 };
 use crate::broker::Broker;
 
-/// The caller holds the ledger's lock, so a socket that is already there is a dead broker's.
+/// The caller holds the state folder's lock, so a socket that is already there is a dead broker's.
 pub fn bind(path: &Path) -> anyhow::Result<UnixListener> {
     crate::ingress::bind_unix(path, 0o600).map_err(|error| match error.kind() {
         io::ErrorKind::InvalidInput => anyhow!(

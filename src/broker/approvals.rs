@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
@@ -12,7 +11,9 @@ use crate::{
     dialect::{Answer, Request},
     effect::{Refusal, TaskName, quoted},
     evidence::{Entry, Verdict},
-    ledger::{Approval, Check, LedgerError, Readiness, RequestId, Said, Subject, Via, Waiting},
+    ledger::{
+        Approval, Check, LedgerError, Readiness, RequestId, Said, Subject, Via, Waiting, clock,
+    },
 };
 
 const LONGEST_WAIT: u64 = 600;
@@ -114,11 +115,11 @@ impl Exchange<'_> {
         let deadline = Instant::now() + patience(request)?;
         loop {
             let changed = self.broker.approvals_changed.notified();
-            self.session.check(Timestamp::now())?;
+            self.session.check(clock::now())?;
             let progress = self
                 .broker
                 .ledger
-                .progress(id.to_owned().into(), Timestamp::now());
+                .progress(id.to_owned().into(), clock::now());
             let progress = (progress.await?)
                 .filter(|progress| progress.waiting.task == self.session.grant.task)
                 .ok_or_else(|| {

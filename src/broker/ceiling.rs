@@ -9,7 +9,7 @@ use crate::{
     effect::{Code, Digest, Refusal},
     evidence::{Entry, Verdict},
     grant::{Ceiling, Excepted, Grant, Occasion},
-    ledger::{GrantId, LedgerError, Policy},
+    ledger::{GrantId, LedgerError, Policy, clock},
 };
 
 /// Gives the ceiling in force, or says why it can't be read.
@@ -32,7 +32,7 @@ impl Broker {
     ) -> Result<Terms, GrantError> {
         let (mut excepted, mut policy) = (Vec::new(), self.policy.clone());
         if let Some(ceiling) = self.ceiling()? {
-            let now = Timestamp::now();
+            let now = clock::now();
             excepted = ceiling.admit(grant, text, Occasion { now, is_surveyed })?;
             policy.ceiling = Some(Digest::sha256(ceiling.text()));
         }
@@ -65,7 +65,7 @@ impl Broker {
         })?;
         self.note_exceptions(id, grant, &excepted).await?;
         self.ledger
-            .note_policy(grant.task.clone(), policy, Timestamp::now());
+            .note_policy(grant.task.clone(), policy, clock::now());
         Ok(Excepted::cut_short(&excepted, expires_at))
     }
 
@@ -77,7 +77,7 @@ impl Broker {
         excepted: &[Excepted],
     ) -> Result<(), LedgerError> {
         for used in excepted {
-            let (task, now) = (grant.task.clone(), Timestamp::now());
+            let (task, now) = (grant.task.clone(), clock::now());
             let noting = self
                 .ledger
                 .note_exception(task, id.clone(), used.clone(), now);

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header;
-use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
@@ -20,6 +19,7 @@ use crate::{
     },
     effect::{Act, Code, Effect, Limits, OWN_HOST, Refusal, Service, secrets::Scanner},
     grant::{Grant, Permit, decide},
+    ledger::clock,
 };
 
 /// All that explaining needs of the grant and the settings.
@@ -141,7 +141,7 @@ impl Explainer {
             service: &service,
             grant,
         };
-        if exchange::github_app(&incoming, Timestamp::now()).is_some() {
+        if exchange::github_app(&incoming, clock::now()).is_some() {
             return Ok((service, vec![Effect::TokenExchange.into()]));
         }
         let calls = match route(&incoming, &mut offline.sources(&service, body)).await? {

@@ -46,7 +46,12 @@ impl Broker {
         }
         let (task, remembered) = (&session.grant.task, &session.share.labels.carried);
         let announced = *self.label_news.borrow();
-        let fresh = remembered.lock().clone().filter(|(at, _)| *at == announced);
+        // News of a label that was gained on another node could come too late.
+        let is_alone = self.ledger.cluster().is_none();
+        let fresh = remembered
+            .lock()
+            .clone()
+            .filter(|(at, _)| is_alone && *at == announced);
         let carried = match fresh {
             Some((_, carried)) => carried,
             None => {

@@ -6,13 +6,12 @@ use bytes::Bytes;
 use http::Response;
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
-use jiff::Timestamp;
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{Broker, flights::Flight, outgoing::Outgoing, sequence::Exchange, stream::Guarded};
 use crate::{
     dialect::{Answer, Proof, Watch},
-    ledger::{Outcome, Reservation, State},
+    ledger::{Outcome, Reservation, State, clock},
     upstream::{Body, BoxError, prefixed},
 };
 
@@ -85,11 +84,7 @@ impl Broker {
         };
         let is_tracked = is_keyless && outcome.state == State::Committed;
         let outcome = Outcome { status, ..outcome };
-        if let Err(error) = self
-            .ledger
-            .settle(reservation, outcome, Timestamp::now())
-            .await
-        {
+        if let Err(error) = self.ledger.settle(reservation, outcome, clock::now()).await {
             tracing::error!(effect = %id, %error, "a write's outcome could not be recorded");
         }
         // Queued before the client can have its answer, and so before its next request.

@@ -11,7 +11,7 @@ use crate::{
     effect::{Refusal, Revision, TaskName, clipped},
     evidence::{Entry, Verdict},
     grant::{Base, Checked, Excepted, Grant, GrantSource, Mistake, RepoRule},
-    ledger::{GrantId, GrantRecord, Issue, Issued, LedgerError, Run},
+    ledger::{GrantId, GrantRecord, Issue, Issued, LedgerError, Run, clock},
 };
 
 pub struct NewGrant {
@@ -41,7 +41,7 @@ pub enum GrantError {
 impl Broker {
     pub fn check(&self, file: &str, source: &GrantSource) -> Result<Checked, GrantError> {
         let (declared, ceiling) = (self.endpoints.services(), self.ceiling()?);
-        Ok(source.check(file, declared, ceiling.as_deref(), Timestamp::now())?)
+        Ok(source.check(file, declared, ceiling.as_deref(), clock::now())?)
     }
 
     /// Reads where each push branch stands, then spends one of the task's attempts.
@@ -55,7 +55,7 @@ impl Broker {
         // Before any credential is used, and again once the default branches are known.
         self.under_ceiling(&grant, &source.text, false)?;
         self.audit.ready()?;
-        let holder = Holder::of(&grant, Timestamp::now() + WHILE_ISSUING);
+        let holder = Holder::of(&grant, clock::now() + WHILE_ISSUING);
         let issued = self.issue_checked(source, run, grant, &holder).await;
         issued.inspect_err(|_| holder.end())
     }
@@ -81,7 +81,7 @@ impl Broker {
         let Terms { excepted, policy } = self.under_ceiling(&grant, &source.text, true)?;
         let lineage = self.lineage(&grant, &task).await?;
         self.check_labels(&grant, lineage.as_ref()).await?;
-        let now = Timestamp::now();
+        let now = clock::now();
         let (id, grant) = (GrantId::new(now), Arc::new(grant));
         let expires_at = Excepted::cut_short(&excepted, now.checked_add(grant.ttl).unwrap_or(now));
         let token = self.tokens.mint(&id, expires_at)?;
@@ -140,7 +140,7 @@ impl Broker {
         self.sessions.revoke(&id);
         let task = self
             .ledger
-            .revoke(id.clone(), Timestamp::now())
+            .revoke(id.clone(), clock::now())
             .await?
             .map(|standing| standing.task);
         drop(changing);

@@ -72,6 +72,7 @@ impl Broker {
         head: &Parts,
         trail: &mut Trail,
     ) -> Result<Arc<Session>, Refusal> {
+        self.in_touch().await?;
         let session = match &caller.tunnel {
             Some(tunnel) if caller.binding.is_none() => tunnel.session.clone(),
             _ => self.authenticate(caller, head, trail).await?,

@@ -1,12 +1,12 @@
 //! Counts a model call in the ledger, and only then sends it as a read.
 
 use http::Response;
-use jiff::Timestamp;
 
 use super::{outgoing::Outgoing, sequence::Exchange};
 use crate::{
     effect::Refusal,
     grant::{Budget, ReadPermit},
+    ledger::clock,
     upstream::Body,
 };
 
@@ -18,7 +18,7 @@ impl Exchange<'_> {
         outgoing: Outgoing,
     ) -> Result<Response<Body>, Refusal> {
         let (ledger, grant) = (&self.broker.ledger, self.session.id.clone());
-        let metered = ledger.meter(grant, budget, Timestamp::now()).await??;
+        let metered = ledger.meter(grant, budget, clock::now()).await??;
         let answer = self.send_read(permit, outgoing).await;
         if !self.trail.sent {
             ledger.unmeter(metered).await?;

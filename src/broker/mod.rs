@@ -25,6 +25,7 @@ mod observe;
 mod outgoing;
 mod packages;
 mod payload;
+mod peers;
 mod protocols;
 mod provenance;
 mod rates;
@@ -51,7 +52,6 @@ mod write;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::TaskTracker;
 
@@ -73,7 +73,7 @@ use crate::{
     credential::{Known, TokenKey},
     effect::{Limits, Origin, TaskName},
     evidence::{Audit, Entry, Verdict, record::RecordKey},
-    ledger::{Ledger, Policy},
+    ledger::{Ledger, Policy, clock},
     pack,
 };
 
@@ -100,6 +100,7 @@ pub struct Broker {
     flights: Arc<flights::Flights>,
     /// Writes that go on although their client has left.
     unattended: TaskTracker,
+    peers: peers::Peers,
     new_unknown: Notify,
     webhook: Option<Webhook>,
     new_waiting: Notify,
@@ -134,6 +135,7 @@ impl Broker {
             label_news: watch::Sender::new(0),
             flights: Arc::default(),
             unattended: TaskTracker::new(),
+            peers: peers::Peers::default(),
             new_unknown: Notify::new(),
             webhook: parts.webhook,
             new_waiting: Notify::new(),
@@ -167,14 +169,16 @@ impl Broker {
             self.let_go(),
             self.reconcile_in_background(),
             self.expire(),
-            self.announce()
+            self.announce(),
+            self.follow_peers()
         );
     }
 
     async fn expire(&self) {
         let retention = self.limits.retention;
         loop {
-            if let Err(error) = self.ledger.expire(retention, Timestamp::now()).await {
+            self.leading().await;
+            if let Err(error) = self.ledger.expire(retention, clock::now()).await {
                 tracing::error!(%error, "old records could not be expired");
             }
             tokio::time::sleep(retention.clamp(Duration::from_secs(1), Duration::from_secs(3600)))
@@ -222,7 +226,7 @@ impl Broker {
 
     /// An audit line for something that is not a request.
     fn note(&self, verdict: Verdict, task: &TaskName, rest: Entry<'_>) {
-        let (time, decision) = (Timestamp::now(), &self.audit.new_decision());
+        let (time, decision) = (clock::now(), &self.audit.new_decision());
         self.audit.record(&Entry {
             time,
             decision,

@@ -13,7 +13,7 @@ use crate::{
     dialect::{self, Made, Sought},
     effect::{Effect, Refusal, TaskName},
     evidence::{Entry, Verdict},
-    ledger::{EffectId, EffectRecord, LedgerError, Outcome, State, TaskRecord},
+    ledger::{EffectId, EffectRecord, LedgerError, Outcome, State, TaskRecord, clock},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -46,6 +46,7 @@ impl Broker {
         let mut schedule: HashMap<EffectId, (Instant, Duration)> = HashMap::new();
         let mut first_wait = Duration::ZERO;
         loop {
+            self.leading().await;
             let (unknown, now) = (
                 self.unknown_effects()
                     .await
@@ -129,7 +130,7 @@ impl Broker {
             return Ok(None);
         };
         let endpoint = self.endpoints.named(&record.service)?;
-        let holder = Holder::passing(&endpoint.service, repo, Timestamp::now());
+        let holder = Holder::passing(&endpoint.service, repo, clock::now());
         let access = Access::new(endpoint, &holder, Some(repo));
         let dialect = access.endpoint.dialect;
         if let (Effect::Undo { .. }, Some(id)) = (&*record.effect, &record.undoes)
@@ -173,7 +174,7 @@ impl Broker {
         let message = format!("{}: {note}", outcome.state);
         let before = self
             .ledger
-            .resolve(record.id.clone(), outcome, note, Timestamp::now())
+            .resolve(record.id.clone(), outcome, note, clock::now())
             .await?;
         if before == Some(State::Unknown) {
             self.note(

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Response, StatusCode};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use tokio::time::{Instant, timeout_at};
 
 use super::{flights::Flight, outgoing::Outgoing, sequence::Exchange, trail::respond};
@@ -12,7 +12,7 @@ use crate::{
     effect::{Act, ChangedPaths, Code, Digest, Effect, Refusal, ServiceKind},
     evidence::{Footprint, Verdict},
     grant::{BranchState, Retry, WritePermit},
-    ledger::{Admission, EffectId, EffectRecord, Intent, Reservation, Undoing},
+    ledger::{Admission, EffectId, EffectRecord, Intent, Reservation, Undoing, clock},
     upstream::Body,
 };
 
@@ -52,11 +52,7 @@ impl Exchange<'_> {
                 return Err(refusal.next("Send the same request again in a moment."));
             }
             self.attendance.commit_to(intent.id.clone(), tracked);
-            let admission = self
-                .broker
-                .ledger
-                .admit(intent.clone(), Timestamp::now())
-                .await;
+            let admission = self.broker.ledger.admit(intent.clone(), clock::now()).await;
             if let Ok(Admission::Reserved(reservation)) = admission {
                 self.attendance.commit_to(reservation.id().clone(), tracked);
                 self.trail.effect_id = Some(reservation.id().clone());
@@ -142,7 +138,7 @@ impl Exchange<'_> {
         };
         Ok(Intent {
             asking,
-            id: EffectId::new(Timestamp::now()),
+            id: EffectId::new(clock::now()),
             grant: self.session.id.clone(),
             task: self.session.grant.task.clone(),
             permit: Arc::new(permit),
@@ -170,7 +166,7 @@ impl Exchange<'_> {
             if !may_lag
                 || earlier
                     .settled_at
-                    .is_none_or(|at| at.duration_until(Timestamp::now()).abs() > SETTLING)
+                    .is_none_or(|at| at.duration_until(clock::now()).abs() > SETTLING)
             {
                 return false;
             }

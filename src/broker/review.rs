@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::{
     Broker,
@@ -16,7 +16,7 @@ use crate::{
     dialect::git::read_refs,
     effect::{Act, Code, Effect, Origin, Refusal, RepoName, Revision, patch::Patch},
     evidence::{Entry, Verdict},
-    ledger::{RequestId, Waiting},
+    ledger::{RequestId, Waiting, clock},
     pack::{self, Comparison, Spooled, Start},
 };
 
@@ -30,7 +30,7 @@ impl Broker {
 
     pub fn note_login(&self, message: &str) {
         self.audit.record(&Entry {
-            time: Timestamp::now(),
+            time: clock::now(),
             decision: &self.audit.new_decision(),
             verdict: Verdict::Login,
             message: Some(message),
@@ -59,7 +59,7 @@ impl Broker {
             }
             _ => return Ok(None),
         };
-        let (endpoint, now) = (self.endpoints.named(&waiting.service)?, Timestamp::now());
+        let (endpoint, now) = (self.endpoints.named(&waiting.service)?, clock::now());
         let holder = Holder::passing(&endpoint.service, repo, now);
         holder.last_until(now.checked_add(LONGEST_LOOK).unwrap_or(now));
         let (access, name) = (

@@ -17,7 +17,7 @@ use crate::{
     credential::Holder,
     effect::{Code, Refusal, TaskName},
     grant::Grant,
-    ledger::{GrantId, Ledger, Noted, Standing},
+    ledger::{GrantId, Ledger, Noted, Standing, clock},
     pack::SpoolSpace,
 };
 
@@ -83,8 +83,16 @@ impl Sessions {
         }
     }
 
+    /// Those of `grants` that have a session here; with `None`, all that have.
+    pub fn in_use(&self, grants: Option<Vec<GrantId>>) -> Vec<GrantId> {
+        let sessions = self.by_grant.lock();
+        let mut grants = grants.unwrap_or_else(|| sessions.keys().cloned().collect());
+        grants.retain(|id| sessions.contains_key(id));
+        grants
+    }
+
     pub fn forget_unused(&self) {
-        let now = Timestamp::now();
+        let now = clock::now();
         self.by_grant
             .lock()
             .retain(|_, session| Arc::strong_count(session) > 1 || session.check(now).is_ok());
@@ -115,7 +123,7 @@ impl Broker {
         let Some((grant, mut standing)) = self.stored_grant(id.clone()).await? else {
             return Ok(None);
         };
-        let now = Timestamp::now();
+        let now = clock::now();
         if Standing::check(standing.expires_at, standing.revoked, now).is_ok() {
             let holding = self.still_under_ceiling(&id, &grant, standing.expires_at);
             standing.expires_at = holding.await?;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use futures_util::stream;
 use http::Response;
 use http_body_util::{BodyExt, StreamBody};
-use jiff::Timestamp;
 use tokio::sync::mpsc;
 
 use super::{
@@ -22,7 +21,7 @@ use super::{
 use crate::{
     dialect::{Answer, Made, Proof},
     effect::{Code, Refusal},
-    ledger::{EffectId, Outcome, Reservation, State},
+    ledger::{EffectId, Outcome, Reservation, State, clock},
     upstream::{Body, SendError, prefixed},
 };
 
@@ -62,7 +61,7 @@ impl Exchange<'_> {
     ) -> Result<Response<Body>, Refusal> {
         let (id, permit) = (reservation.id().clone(), reservation.permit().clone());
         let (mut outcome, to_recall) = self.pursue(&reservation, outgoing, &mut sent).await;
-        let may_resend = reservation.may_resend(Timestamp::now());
+        let may_resend = reservation.may_resend(clock::now());
         if let Ok(Received {
             answer,
             rest: Rest::Nothing,
@@ -141,7 +140,7 @@ impl Exchange<'_> {
         let settled = self
             .broker
             .ledger
-            .settle(reservation, outcome, Timestamp::now())
+            .settle(reservation, outcome, clock::now())
             .await;
         // The client is told the truth even if the ledger fails now; there it stays in flight.
         let state = settled.unwrap_or_else(|error| {
@@ -175,9 +174,7 @@ impl Exchange<'_> {
             }
             _ => service.is_forge(),
         };
-        if first.0.state != State::Unknown
-            || !is_worth_it
-            || !reservation.may_resend(Timestamp::now())
+        if first.0.state != State::Unknown || !is_worth_it || !reservation.may_resend(clock::now())
         {
             return first;
         }

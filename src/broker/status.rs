@@ -1,7 +1,6 @@
 //! Gathers where a task stands, for `task show` and for the agent's own address.
 
 use http::StatusCode;
-use jiff::Timestamp;
 
 use super::{Broker, access::Access, sequence::Exchange};
 use crate::{
@@ -12,7 +11,7 @@ use crate::{
         BudgetView, EffectView, Entry, GrantView, Stage, TaskView, Verdict,
         record::{self, Sealed},
     },
-    ledger::{GrantId, LedgerError, Raise, Standing, State},
+    ledger::{GrantId, LedgerError, Raise, Standing, State, clock},
 };
 
 impl Exchange<'_> {
@@ -64,8 +63,7 @@ impl Broker {
                 );
             }
             let is_live =
-                Standing::check(view.grant.expires_at, view.grant.revoked, Timestamp::now())
-                    .is_ok();
+                Standing::check(view.grant.expires_at, view.grant.revoked, clock::now()).is_ok();
             view.stage = match (
                 doubts.len() < proposals.len(),
                 is_live || !view.unresolved.is_empty(),
@@ -99,7 +97,7 @@ impl Broker {
     ) -> Result<Result<Raise, String>, LedgerError> {
         let raised = self
             .ledger
-            .raise(task.clone(), budget, to, note, Timestamp::now())
+            .raise(task.clone(), budget, to, note, clock::now())
             .await?;
         if let Ok(Raise {
             budget,
@@ -209,7 +207,7 @@ impl Broker {
             return Ok(None);
         };
         let endpoint = self.endpoints.named(&proposal.service)?;
-        let holder = Holder::passing(&endpoint.service, repo, Timestamp::now());
+        let holder = Holder::passing(&endpoint.service, repo, clock::now());
         let access = Access::new(endpoint, &holder, Some(repo));
         if !dialect::stands(
             access.endpoint.dialect,

@@ -11,13 +11,13 @@ use bytes::Bytes;
 use http::Response;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
-use jiff::Timestamp;
 use tokio::time::{Instant, Sleep};
 
 use super::session::Session;
 use crate::{
     dialect::Answer,
     effect::{Code, Limits, Refusal, Service},
+    ledger::clock,
     upstream::{Body, BoxError, cause},
 };
 
@@ -65,7 +65,7 @@ impl http_body::Body for Guarded {
             if let Some(session) = &this.session
                 && std::mem::replace(&mut this.has_begun, true)
             {
-                session.check(Timestamp::now())?;
+                session.check(clock::now())?;
             }
             if let Poll::Ready(frame) = Pin::new(&mut this.body).poll_frame(cx) {
                 this.silent_since = None;

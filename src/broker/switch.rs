@@ -1,11 +1,9 @@
 //! The operator's switch on all writes.
 
-use jiff::Timestamp;
-
 use super::Broker;
 use crate::{
     evidence::{Entry, Verdict},
-    ledger::{LedgerError, Stop},
+    ledger::{LedgerError, Stop, clock},
 };
 
 impl Broker {
@@ -15,7 +13,7 @@ impl Broker {
         stop: bool,
         note: String,
     ) -> Result<Option<Stop>, LedgerError> {
-        let time = Timestamp::now();
+        let time = clock::now();
         let wanted = stop.then(|| Stop {
             since: time,
             note: note.clone(),

@@ -14,7 +14,7 @@ use crate::{
     effect::{Effect, Origin, Refusal, ServiceKind, clipped},
     evidence::{Entry, Footprint, Verdict},
     grant::Scope,
-    ledger::{EffectId, Noted, RefusalNote},
+    ledger::{EffectId, Noted, RefusalNote, clock},
     upstream::{Body, after, full, prefixed},
 };
 
@@ -60,7 +60,7 @@ impl Trail {
             shape: Shape::of(uri.path()),
             broker: broker.clone(),
             decision: broker.audit.new_decision(),
-            began: Timestamp::now(),
+            began: clock::now(),
             method,
             uri,
             origin,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, Uri};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::{
     Broker,
@@ -19,7 +19,7 @@ use crate::{
     dialect::{self, Call, Request, git::read_refs},
     effect::{Code, Effect, Refusal},
     grant::{BranchState, decide_undo},
-    ledger::{EffectId, EffectRecord, State, Undoing},
+    ledger::{EffectId, EffectRecord, State, Undoing, clock},
 };
 
 impl Broker {
@@ -62,7 +62,7 @@ impl Broker {
             Refusal::not_granted("The grant that it was made under is no longer on record.")
         })?;
         // The grant has usually ended, so the undo holds a credential of its own.
-        let until = Timestamp::now() + SignedDuration::from_mins(5);
+        let until = clock::now() + SignedDuration::from_mins(5);
         let holder = Holder::of(&grant, until);
         let session = self.new_session(record.grant.clone(), grant, holder.clone(), until, false);
         let mut trail = Trail::begin(

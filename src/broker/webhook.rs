@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use http::{Request, header};
-use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -12,7 +11,7 @@ use super::Broker;
 use crate::{
     dialect::USER_AGENT,
     effect::Target,
-    ledger::{Progress, Readiness},
+    ledger::{Progress, Readiness, clock},
     upstream::{BoxError, Purpose, Upstream, full},
 };
 
@@ -33,6 +32,7 @@ impl Broker {
         let Some(webhook) = &self.webhook else { return };
         let mut pause = FIRST_PAUSE;
         loop {
+            self.leading().await;
             match self.announce_all(webhook).await {
                 Ok(()) => {
                     pause = FIRST_PAUSE;
@@ -50,7 +50,7 @@ impl Broker {
     /// One that the receiver turns down does not keep the others back.
     async fn announce_all(&self, webhook: &Webhook) -> Result<(), BoxError> {
         let mut outcome = Ok(());
-        for progress in self.ledger.unannounced(Timestamp::now()).await? {
+        for progress in self.ledger.unannounced(clock::now()).await? {
             if progress.state == Readiness::Waiting {
                 let status = timeout(PATIENCE, webhook.post(&progress)).await??;
                 if !status.is_success() {

@@ -61,7 +61,7 @@ impl Command {
         let Self { since, until, .. } = self;
         let is_ordered = since.zip(until).is_none_or(|(since, until)| since < until);
         ensure!(is_ordered, "--since must be earlier than --until");
-        let source = Source::open(&settings.state).await?;
+        let source = Source::open(settings).await?;
         match self.task.clone() {
             Some(task) => {
                 let sealed = source.record(task, &settings.state).await?;
@@ -90,24 +90,24 @@ impl Command {
 }
 
 impl Source {
-    async fn open(state: &StateDir) -> anyhow::Result<Self> {
-        let deadline = Instant::now() + PATIENCE;
+    async fn open(settings: &Settings) -> anyhow::Result<Self> {
+        let (state, deadline) = (&settings.state, Instant::now() + PATIENCE);
         loop {
             if let Ok(broker) = Client::connect(&state.admin_socket()).await {
                 return Ok(Self::Broker(broker));
             }
             let unreadable = || format!("{} can't be read", state.path().display());
             ensure!(
-                state.ledger().try_exists().with_context(unreadable)?,
+                settings.store.is_some() || state.ledger().try_exists().with_context(unreadable)?,
                 "{} has no ledger; give the --config that the tasks ran with",
                 state.path().display()
             );
-            match state.open_ledger() {
+            match settings.open_store().await {
                 Err(error) if error.is::<Busy>() && Instant::now() < deadline => {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
                 store => {
-                    let ledger = Ledger::open(Arc::new(store?), Timestamp::now()).await;
+                    let ledger = Ledger::open(store?, Timestamp::now()).await;
                     return Ok(Self::Ledger(ledger.context("the ledger can't be used")?));
                 }
             }

@@ -41,6 +41,7 @@ pub fn run(settings: Settings, config: Option<&Path>) -> anyhow::Result<()> {
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .init();
+    let _serving = settings.state.lock()?;
     let runtime = tokio::runtime::Runtime::new()?;
     let broker = runtime.block_on(serve(&settings, config))?;
     // Requests still open leave their audit lines as they are dropped.
@@ -103,7 +104,7 @@ async fn assemble(
     // However few files there are, one task can't have them all.
     limits.connections_per_task = limits.connections_per_task.min(most_connections() / 2);
     let ceiling = settings.follow_ceiling()?;
-    let store = Arc::new(state.open_ledger()?);
+    let store = settings.open_store().await?;
     let authority = state.authority()?;
     let system = Trust::system(authority.certificate());
     state.write_bundle(&authority, &system)?;

@@ -13,6 +13,7 @@ mod review;
 mod schema;
 mod service;
 mod state;
+mod store;
 mod trust;
 mod webhook;
 
@@ -33,6 +34,7 @@ pub use review::ReviewSettings;
 pub use schema::FileKind;
 pub use service::ServiceSettings;
 pub use state::{Busy, StateDir};
+pub use store::StoreSettings;
 
 use crate::{
     effect::{Digest, Limits, Origin, Service},
@@ -51,6 +53,7 @@ pub struct Settings {
     pub ceiling: Option<PathBuf>,
     pub limits: Limits,
     pub review: Option<ReviewSettings>,
+    pub store: Option<StoreSettings>,
     pub services: Vec<ServiceSettings>,
     pub webhook: Option<webhook::WebhookSettings>,
     digest: Digest,
@@ -63,6 +66,8 @@ pub struct Settings {
 struct SettingsFile {
     /// The folder for keys, the ledger and the audit log (default: the user's state folder).
     state_dir: Option<PathBuf>,
+    /// A "postgres://" URL, for several nodes. The default is a file in `state_dir`.
+    store: Option<Spanned<String>>,
     /// The proxy's address (default: "127.0.0.1:3128").
     listen: Option<Spanned<String>>,
     /// The "host:port" at which sandboxes reach the proxy, where that is not `listen`.
@@ -153,6 +158,7 @@ impl Settings {
             ceiling: file.ceiling.map(|path| resolve(folder, &path)),
             parent_proxy: (file.parent_proxy.map(|table| table.read(folder))).transpose()?,
             limits: file.limits,
+            store: (file.store.map(|url| StoreSettings::read(&url, folder))).transpose()?,
             webhook: file.webhook.map(|table| table.read(folder)).transpose()?,
             review: file.review.map(review::ReviewTable::read).transpose()?,
             digest: digest::deciding_settings(text)?,

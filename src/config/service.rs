@@ -219,9 +219,17 @@ pub fn hide_secrets(error: toml::de::Error, text: &str) -> Mistake {
         .next()
         .unwrap_or_default()
         .to_ascii_lowercase();
-    if !["credential", "token", "secret", "password", "key", "value"]
-        .iter()
-        .any(|word| line.contains(word))
+    if ![
+        "postgres",
+        "credential",
+        "token",
+        "secret",
+        "password",
+        "key",
+        "value",
+    ]
+    .iter()
+    .any(|word| line.contains(word))
     {
         return error.into();
     }

@@ -1,7 +1,7 @@
 //! The state folder: keys, the ledger, the audit log and the admin socket.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions, Permissions},
+    fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError},
     io::Write,
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
@@ -61,15 +61,13 @@ impl StateDir {
         self.0.join("record.pub")
     }
 
-    /// Makes the folder and locks the ledger. Only then may anything else in it be touched.
-    pub fn open_ledger(&self) -> anyhow::Result<RedbStore> {
+    pub fn make(&self) -> anyhow::Result<()> {
         let shown = self.0.display();
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(&self.0)
             .with_context(|| format!("{shown} can't be made"))?;
-        let path = self.ledger();
         // A folder that holds other things is the operator's to keep as it is.
         if fs::read_dir(&self.0)?.next().is_none() {
             fs::set_permissions(&self.0, Permissions::from_mode(0o700))
@@ -79,6 +77,22 @@ impl StateDir {
             fs::metadata(&self.0)?.mode() & 0o002 == 0,
             "anyone can write to {shown}; give state_dir a folder of its own"
         );
+        Ok(())
+    }
+
+    /// Only the process that holds this may touch the folder's keys and sockets.
+    pub fn lock(&self) -> anyhow::Result<File> {
+        self.make()?;
+        let file = open_private(&self.0.join("serve.lock"), OpenOptions::new().write(true))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Err(Busy(self.0.clone()).into()),
+            locked => Ok(locked.map(|()| file)?),
+        }
+    }
+
+    pub fn open_ledger(&self) -> anyhow::Result<RedbStore> {
+        self.make()?;
+        let path = self.ledger();
         if !path.try_exists()? {
             self.create_ledger(&path)
                 .with_context(|| format!("{} can't be made", path.display()))?;

@@ -11,7 +11,7 @@ use crate::{
     effect::{Act, Effect, Rfc3339},
     ledger::{
         Approval, Counts, EffectRecord, GrantRecord, History, Ledger, LedgerError, Readiness,
-        Standing, State,
+        Standing, State, clock,
     },
 };
 
@@ -114,7 +114,7 @@ impl Summary {
     pub async fn of(ledger: &Ledger, window: Window) -> Result<Self, LedgerError> {
         let span = window.since.unwrap_or(Timestamp::MIN)..window.until.unwrap_or(Timestamp::MAX);
         let wanted = move |grant: &GrantRecord| span.contains(&grant.issued_at);
-        let now = Timestamp::now();
+        let now = clock::now();
         let add = move |sums: &mut Sums, history| sums.add(&history, now);
         let sums = ledger
             .fold_histories(wanted, now, Sums::default(), add)

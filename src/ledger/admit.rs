@@ -13,6 +13,7 @@ use super::{
         Unanswered, Unresolved,
     },
     records::Records,
+    settle::Turn,
 };
 use crate::{
     dialect::{Answer, Made},
@@ -67,7 +68,7 @@ pub enum Admission {
 /// at the next start.
 #[derive(Debug)]
 pub struct Reservation {
-    id: EffectId,
+    pub(super) turn: Turn,
     author: Option<String>,
     admitted_at: Timestamp,
     resend_until: Option<Timestamp>,
@@ -76,7 +77,7 @@ pub struct Reservation {
 
 impl Reservation {
     pub fn id(&self) -> &EffectId {
-        &self.id
+        &self.turn.effect
     }
 
     /// Whether sending it once more can't apply it twice.
@@ -98,6 +99,7 @@ impl Reservation {
 }
 
 pub fn admit(records: &mut Records<'_>, intent: Intent, now: Timestamp) -> Result<Admission> {
+    let now = records.time(now);
     let mut task: TaskRecord = records.require(&intent.task)?;
     if let Err(refusal) = check_authority(records, &task, &intent, now)? {
         return Ok(Admission::Refused(refusal));
@@ -238,7 +240,9 @@ fn join(
         State::Committed => {
             if earlier.client_left {
                 records.set_unanswered(&earlier, false)?;
+                records.remove::<Open>(&earlier.open_key());
                 let told = EffectRecord {
+                    node: records.node(),
                     client_left: false,
                     pushes: new.pushes,
                     ..earlier.clone()
@@ -246,7 +250,7 @@ fn join(
                 records.put(&told.id, &told)?;
                 if told.tracks_delivery() {
                     // A crash may cut this answer off too.
-                    records.put(&told.id, &Open(told.id.clone()))?;
+                    records.put(told.open_key().as_str(), &Open(told.id.clone()))?;
                 }
             }
             let answer = records.get(&earlier.id)?;
@@ -306,12 +310,17 @@ fn resend(
     reserve(records, intent, again)
 }
 
-fn reserve(records: &mut Records<'_>, intent: Intent, record: EffectRecord) -> Result<Admission> {
+fn reserve(
+    records: &mut Records<'_>,
+    intent: Intent,
+    mut record: EffectRecord,
+) -> Result<Admission> {
+    record.node = records.node();
     backing::spend(records, &record)?;
     records.put(&record.id, &record)?;
-    records.put(&record.id, &Open(record.id.clone()))?;
+    records.put(record.open_key().as_str(), &Open(record.id.clone()))?;
     Ok(Admission::Reserved(Reservation {
-        id: record.id,
+        turn: Turn::of(&record),
         author: record.author,
         admitted_at: record.created_at,
         resend_until: record.resend_until,
@@ -400,6 +409,7 @@ impl Intent {
                     .and_then(|keys| now.checked_add(keys.retention.mul_f32(0.9)).ok()),
             },
             backing: None,
+            node: None,
             charges: Vec::new(),
             retry: self.permit.retry(),
             fingerprint: in_task(self.digest.as_ref()),

@@ -31,6 +31,7 @@ impl Ledger {
             let is_new = task.labels.insert(label);
             if is_new {
                 records.put(&name, &task)?;
+                records.announce_label();
             }
             Ok(is_new)
         };

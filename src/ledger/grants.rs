@@ -14,6 +14,7 @@ use crate::{
     grant::{BranchState, Budget, Covering, Grant},
 };
 
+#[derive(Clone)]
 pub struct Issue {
     pub id: GrantId,
     pub grant: Arc<Grant>,

@@ -9,6 +9,7 @@ use crate::effect::Digest;
 /// A job may get further tokens for as long as it runs, which on GitHub is up to five days.
 const LONGEST_JOB: SignedDuration = SignedDuration::from_hours(6 * 24);
 
+#[derive(Clone)]
 pub struct Spending {
     pub token: Digest,
     /// The job that the token is of, where its claims say.

@@ -2,9 +2,10 @@
 //!
 //! A transition's time is read before it is queued, so times can't say which of two came first.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -100,7 +101,7 @@ pub struct Counts {
 }
 
 /// What has gathered since the task's last turn in the ledger's queue.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Noted {
     pub refusals: Vec<RefusalNote>,
     pub counts: Counts,
@@ -109,8 +110,9 @@ pub struct Noted {
 impl Ledger {
     /// Adds to the task's counts and latest refusals whatever `take` gives when its turn comes.
     pub fn note(&self, task: TaskName, take: impl FnOnce() -> Noted + Send + 'static) {
+        let taken = Arc::new(Mutex::new(LazyCell::new(take)));
         drop(self.writer.apply(move |records| {
-            let new = take();
+            let new = Noted::clone(&taken.lock());
             if !new.refusals.is_empty() {
                 let Refused(mut notes) = records.get(&task)?.unwrap_or_default();
                 notes.extend(new.refusals);

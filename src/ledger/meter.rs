@@ -18,7 +18,9 @@ impl Ledger {
     ) -> Result<std::result::Result<Metered, Refusal>> {
         let spending = self.writer.apply(move |records| {
             let standing: Standing = records.require(&grant)?;
-            if let Err(refusal) = Standing::check(standing.expires_at, standing.revoked, now) {
+            if let Err(refusal) =
+                Standing::check(standing.expires_at, standing.revoked, records.time(now))
+            {
                 return Ok(Err(refusal));
             }
             let mut task: TaskRecord = records.require(&standing.task)?;

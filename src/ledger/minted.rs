@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Result};
+use super::{Ledger, Node, Result};
 use crate::effect::RepoName;
 
 /// A token that may still work. One that is revoked by name is recorded before it is asked for.
@@ -19,6 +19,9 @@ pub struct MintRecord {
     pub expires_at: Option<Timestamp>,
     /// The token, unless it is revoked by name.
     pub token: Option<Sealed>,
+    /// On a shared store, the node that uses it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<Node>,
 }
 
 /// A secret, encrypted with a key that is not in the ledger.

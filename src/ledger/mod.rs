@@ -7,6 +7,7 @@ mod admit;
 mod approvals;
 mod approvers;
 mod budgets;
+pub mod clock;
 mod exceptions;
 mod flow;
 mod grants;
@@ -17,6 +18,7 @@ mod meter;
 mod minted;
 mod model;
 mod pages;
+mod postgres;
 mod records;
 mod redb_store;
 mod retention;
@@ -48,17 +50,18 @@ pub use model::{
     RepoRecord, RequestId, Standing, State, TaskRecord,
 };
 pub use pages::{Page, TaskSummary};
+pub use postgres::{Database, PostgresStore};
 pub use redb_store::RedbStore;
 pub use run::{Isolation, Policy, Run};
 pub use settle::Outcome;
-pub use store::{LedgerError, Store};
+pub use store::{Cluster, LedgerError, News, Node, Pulse, Store};
 
 use crate::{
     dialect::Answer,
     effect::{Act, Refusal, RepoName, TaskName},
 };
 use records::Records;
-use writer::Writer;
+use writer::{Debt, Writer};
 
 type Result<T> = std::result::Result<T, LedgerError>;
 
@@ -70,14 +73,21 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Whatever was in flight when the ledger was last open becomes `unknown`.
+    /// Whatever a broker that has died had in flight becomes `unknown`.
     pub async fn open(store: Arc<dyn Store>, now: Timestamp) -> Result<Self> {
         let writer = Writer::start(store.clone())?;
         writer.apply(Records::claim_format).await?;
-        writer
-            .apply(move |records| settle::recover(records, now))
-            .await?;
+        if store.cluster().is_none() {
+            writer
+                .apply(move |records| settle::recover(records, None, now))
+                .await?;
+        }
         Ok(Self { store, writer })
+    }
+
+    /// Set if other nodes may share the store.
+    pub fn cluster(&self) -> Option<&dyn Cluster> {
+        self.store.cluster()
     }
 
     /// Spends one of the task's attempts.
@@ -102,18 +112,33 @@ impl Ledger {
         intent: Intent,
         now: Timestamp,
     ) -> impl Future<Output = Result<Admission>> + use<> {
-        self.writer
-            .apply(move |records| admit::admit(records, intent, now))
+        // Its client is told that nothing was sent, and the record must come to say so too.
+        let unsend = |admission| {
+            let Admission::Reserved(reservation) = admission else {
+                return None;
+            };
+            let (turn, now) = (reservation.turn.clone(), reservation.admitted_at());
+            Some(writer::owed(move |records| {
+                settle::settle(records, &turn, State::Failed.into(), now)
+            }))
+        };
+        self.writer.apply_owing(Debt::Undo(unsend), move |records| {
+            admit::admit(records, intent, now)
+        })
     }
 
+    /// If the store fails, the outcome is saved once it works again.
     pub async fn settle(
         &self,
         reservation: Reservation,
         outcome: Outcome,
         now: Timestamp,
     ) -> Result<State> {
+        let turn = reservation.turn;
         self.writer
-            .apply(move |records| settle::settle(records, reservation, outcome, now))
+            .apply_owing(Debt::Itself, move |records| {
+                settle::settle(records, &turn, outcome, now)
+            })
             .await
     }
 
@@ -154,15 +179,32 @@ impl Ledger {
 
     /// Notes whether the client got its answer. If not, the same request again is its retry.
     pub fn note_delivery(&self, id: EffectId, delivered: bool) {
-        drop(
-            self.writer
-                .apply(move |records| settle::note_delivery(records, &id, delivered)),
-        );
+        drop(self.writer.apply_owing(Debt::Itself, move |records| {
+            settle::note_delivery(records, &id, delivered)
+        }));
     }
 
     /// Returns once everything that was queued is durable.
     pub async fn flush(&self) -> Result<()> {
         self.writer.apply(|_| Ok(())).await
+    }
+
+    /// Every commit deals with the nodes that it finds dead. This is for when none is due.
+    pub fn bury_the_dead(&self) {
+        drop(self.writer.apply(|_| Ok(())));
+    }
+
+    /// A grant that the ledger no longer has counts as revoked.
+    pub async fn revoked_among(&self, grants: Vec<GrantId>) -> Result<Vec<GrantId>> {
+        self.read(move |records| {
+            let mut revoked = Vec::new();
+            for id in grants {
+                let standing: Option<Standing> = records.get(&id)?;
+                revoked.extend(standing.is_none_or(|it| it.revoked).then_some(id));
+            }
+            Ok(revoked)
+        })
+        .await
     }
 
     pub async fn grant(&self, id: GrantId) -> Result<Option<(Standing, GrantRecord)>> {

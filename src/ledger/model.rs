@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Result,
     records::{Record, from_json, to_json},
-    store::LedgerError,
+    store::{LedgerError, Node},
 };
 use crate::{
     dialect::{Answer, Made},
@@ -251,6 +251,8 @@ pub struct EffectRecord {
     pub backing: Option<Box<super::Backing>>,
     /// Until when sending it again can't apply it twice.
     pub resend_until: Option<Timestamp>,
+    /// On a shared store, the node that last sent it or replayed it.
+    pub node: Option<Node>,
     pub charges: Vec<Charge>,
     pub(super) retry: Retry,
     /// The task, the service and the parsed effect.
@@ -267,6 +269,14 @@ pub struct EffectRecord {
 }
 
 impl EffectRecord {
+    /// Each node's open effects are a list of their own.
+    pub(super) fn open_key(&self) -> String {
+        match self.node {
+            Some(node) => format!("{node}\0{}", self.id),
+            None => self.id.to_string(),
+        }
+    }
+
     /// Whether the ledger must know if this effect's client got its answer.
     pub(super) fn tracks_delivery(&self) -> bool {
         self.key.is_none() && self.retry == Retry::NewUnlessAbandoned
@@ -355,7 +365,7 @@ json_records! {
     Claim: "claim" by Digest;
     Hold: "hold" by Digest;
     Unanswered: "unanswered" by Digest;
-    Open: "open" by EffectId;
+    Open: "open" by str;
     Listed: "listed" by str;
     Unresolved: "unresolved" by EffectId;
     Attempt: "attempt" by str;

@@ -2,11 +2,12 @@
 
 use std::fmt::Display;
 
+use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Page, Result,
-    store::{Changes, LedgerError, Snapshot},
+    store::{Changes, LedgerError, Node, Snapshot},
 };
 
 const FORMAT: &str = "1";
@@ -48,18 +49,41 @@ impl<'a> Records<'a> {
         self.own
     }
 
+    /// `None` if the store is not shared.
+    pub fn node(&self) -> Option<Node> {
+        self.saved.place().map(|place| place.node)
+    }
+
+    /// A shared store's own time, where there is one. A node may have been paused since it read its clock.
+    pub fn time(&self, callers: Timestamp) -> Timestamp {
+        self.saved.place().map_or(callers, |place| place.time)
+    }
+
+    /// Tells other nodes that some task has gained a label.
+    pub fn announce_label(&mut self) {
+        self.own.insert("notice/label".into(), None);
+    }
+
     pub fn get<R: Record>(&self, key: &R::Key) -> Result<Option<R>> {
-        let key = format!("{}/{key}", R::TABLE);
-        match self.own.get(&key).or_else(|| self.pending.get(&key)) {
-            Some(changed) => changed.as_deref().map(R::decode).transpose(),
-            None => self.saved.load(&key)?.as_deref().map(R::decode).transpose(),
-        }
+        self.find(key, |key| self.saved.load(key))
     }
 
     /// For a record that another one points to.
     pub fn require<R: Record>(&self, key: &R::Key) -> Result<R> {
-        self.get(key)?
+        self.find(key, |key| self.saved.load_expected(key))?
             .ok_or_else(|| LedgerError::new(format!("the record {}/{key} is missing", R::TABLE)))
+    }
+
+    fn find<R: Record>(
+        &self,
+        key: &R::Key,
+        load: impl FnOnce(&str) -> Result<Option<Vec<u8>>>,
+    ) -> Result<Option<R>> {
+        let key = format!("{}/{key}", R::TABLE);
+        match self.own.get(&key).or_else(|| self.pending.get(&key)) {
+            Some(changed) => changed.as_deref().map(R::decode).transpose(),
+            None => load(&key)?.as_deref().map(R::decode).transpose(),
+        }
     }
 
     pub fn scan<R: Record>(&self, prefix: &str) -> Result<Vec<R>> {

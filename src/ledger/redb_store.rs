@@ -1,63 +1,116 @@
 //! The embedded store.
 
-use std::{collections::BTreeMap, fs::File};
-
-use redb::{
-    Database, ReadOnlyTable, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    time::{Duration, Instant},
 };
 
-use super::store::{Changes, Entries, LedgerError, Snapshot, Store};
+use parking_lot::RwLock;
+use redb::{
+    Database, ReadOnlyTable, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
+    backends::FileBackend,
+};
+
+use super::store::{Changes, Entries, LedgerError, Snapshot, Store, Work};
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 
 /// redb's default is a gibibyte.
 const CACHE_BYTES: usize = 32 * 1024 * 1024;
 
-pub struct RedbStore(Database);
+const REOPEN_AFTER: Duration = Duration::from_secs(1);
+
+pub struct RedbStore {
+    /// After an I/O error redb refuses everything, until it is opened again.
+    database: RwLock<Result<Database, (Instant, LedgerError)>>,
+    file: Option<File>,
+}
 
 impl RedbStore {
     /// Takes the file's lock, so a second broker on the same state fails here.
     pub fn in_file(file: File) -> Result<Self, redb::Error> {
-        Self::on(redb::backends::FileBackend::new(file))
-    }
-
-    pub fn on(backend: impl StorageBackend) -> Result<Self, redb::Error> {
-        let store = Self(
-            Database::builder()
-                .set_cache_size(CACHE_BYTES)
-                .create_with_backend(backend)?,
-        );
-        store.commit(&Changes::new())?;
+        let mut store = Self::on(FileBackend::new(file.try_clone()?))?;
+        store.file = Some(file);
         Ok(store)
     }
 
-    fn commit(&self, changes: &Changes) -> Result<(), redb::Error> {
-        let mut transaction = self.0.begin_write()?;
-        // One-phase commit trusts a checksum, and agents choose some of the bytes under it.
-        transaction.set_two_phase_commit(true);
-        let mut table = transaction.open_table(RECORDS)?;
-        for (key, value) in changes {
-            match value {
-                Some(value) => table.insert(key.as_str(), value.as_slice())?,
-                None => table.remove(key.as_str())?,
-            };
+    pub fn on(backend: impl StorageBackend) -> Result<Self, redb::Error> {
+        Ok(Self {
+            database: RwLock::new(Ok(open(backend)?)),
+            file: None,
+        })
+    }
+
+    fn with<T>(
+        &self,
+        act: impl FnOnce(&Database) -> Result<T, redb::Error>,
+    ) -> Result<T, LedgerError> {
+        let is_due = |database: &Result<_, (Instant, _)>| {
+            database
+                .as_ref()
+                .is_err_and(|(since, _)| since.elapsed() > REOPEN_AFTER)
+        };
+        if let Some(file) = self.file.as_ref().filter(|_| is_due(&self.database.read())) {
+            let database = &mut *self.database.write();
+            if is_due(database) {
+                let reopen = || open(FileBackend::new(file.try_clone()?));
+                *database = reopen().map_err(|error| (Instant::now(), LedgerError::new(error)));
+            }
         }
-        drop(table);
-        Ok(transaction.commit()?)
+        let result = match &*self.database.read() {
+            Ok(database) => act(database),
+            Err((_, error)) => return Err(error.clone()),
+        };
+        result.map_err(|error| {
+            if matches!(error, redb::Error::Io(_) | redb::Error::PreviousIo) {
+                *self.database.write() = Err((Instant::now(), LedgerError::new(&error)));
+            }
+            LedgerError::new(error)
+        })
     }
 }
 
 impl Store for RedbStore {
     fn snapshot(&self) -> Result<Box<dyn Snapshot>, LedgerError> {
-        let transaction = self.0.begin_read().map_err(LedgerError::new)?;
-        Ok(Box::new(
-            transaction.open_table(RECORDS).map_err(LedgerError::new)?,
-        ))
+        let table = self.with(|database| Ok(database.begin_read()?.open_table(RECORDS)?))?;
+        Ok(Box::new(table))
     }
 
-    fn save(&self, changes: &Changes) -> Result<(), LedgerError> {
-        self.commit(changes).map_err(LedgerError::new)
+    /// Only the ledger's one writer calls it, so nothing can come between the reading and the saving.
+    fn transact(&self, work: &mut Work<'_>) -> Result<(), LedgerError> {
+        let changes = work(&*self.snapshot()?);
+        if changes.is_empty() {
+            return Ok(());
+        }
+        self.with(|database| commit(database, &changes))
+            .map_err(LedgerError::in_doubt)
     }
+}
+
+fn open(backend: impl StorageBackend) -> Result<Database, redb::Error> {
+    let database = Database::builder()
+        .set_cache_size(CACHE_BYTES)
+        .create_with_backend(backend)?;
+    if database.begin_read()?.open_table(RECORDS).is_err() {
+        commit(&database, &Changes::new())?;
+    }
+    Ok(database)
+}
+
+fn commit(database: &Database, changes: &Changes) -> Result<(), redb::Error> {
+    let mut transaction = database.begin_write()?;
+    // One-phase commit trusts a checksum, and agents choose some of the bytes under it.
+    transaction.set_two_phase_commit(true);
+    let mut table = transaction.open_table(RECORDS)?;
+    for (key, value) in changes {
+        match value {
+            Some(value) => table.insert(key.as_str(), value.as_slice())?,
+            None => table.remove(key.as_str())?,
+        };
+    }
+    drop(table);
+    Ok(transaction.commit()?)
 }
 
 impl Snapshot for ReadOnlyTable<&'static str, &'static [u8]> {

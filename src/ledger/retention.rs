@@ -109,7 +109,7 @@ fn forget_effects(
             record.filter(|record| record.settled_at.is_some_and(|at| at < before))
         {
             records.release_claims(&record)?;
-            records.remove::<Open>(id);
+            records.remove::<Open>(&record.open_key());
             records.remove::<Answer>(id);
             records.remove::<EffectRecord>(id);
             records.remove::<Listed>(&format!("{name}\0{id}"));

@@ -3,13 +3,14 @@
 use jiff::Timestamp;
 
 use super::{
-    Event, Reservation, Result,
+    Event, Result,
     approvals::backing,
     budgets,
     model::{
         Claim, EffectId, EffectRecord, Hold, Maker, Open, State, TaskRecord, Unanswered, Unresolved,
     },
     records::Records,
+    store::Node,
 };
 use crate::{
     dialect::{Answer, Made},
@@ -61,13 +62,36 @@ impl From<Made> for Outcome {
     }
 }
 
+/// One sending of one effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Turn {
+    pub effect: EffectId,
+    resent: u32,
+    node: Option<Node>,
+}
+
+impl Turn {
+    pub fn of(record: &EffectRecord) -> Self {
+        Self {
+            effect: record.id.clone(),
+            resent: record.resent,
+            node: record.node,
+        }
+    }
+}
+
+/// It may come late, from a node that was taken for dead or could not reach the store. If the effect
+/// has been settled or sent again since, it changes nothing.
 pub fn settle(
     records: &mut Records<'_>,
-    reservation: Reservation,
+    turn: &Turn,
     mut outcome: Outcome,
     now: Timestamp,
 ) -> Result<State> {
-    let record: EffectRecord = records.require(reservation.id())?;
+    let record = records.get::<EffectRecord>(&turn.effect)?;
+    let Some(record) = record.filter(|it| it.settled_at.is_none() && Turn::of(it) == *turn) else {
+        return Ok(outcome.state);
+    };
     if record.resent > 0 {
         outcome = outcome.after_doubt(&record.effect);
     }
@@ -75,7 +99,7 @@ pub fn settle(
     let awaits_delivery =
         state == State::Committed && record.tracks_delivery() && !record.client_left;
     if !awaits_delivery {
-        records.remove::<Open>(&record.id);
+        records.remove::<Open>(&record.open_key());
     }
     conclude(records, record, outcome, now)?;
     Ok(state)
@@ -109,7 +133,7 @@ pub fn note_delivery(records: &mut Records<'_>, id: &EffectId, delivered: bool) 
         return Ok(());
     };
     if record.state == State::Committed && record.tracks_delivery() {
-        records.remove::<Open>(id);
+        records.remove::<Open>(&record.open_key());
         if delivered {
             // Nothing can ask for it again.
             records.set_unanswered(&record, false)?;
@@ -124,15 +148,17 @@ pub fn note_delivery(records: &mut Records<'_>, id: &EffectId, delivered: bool) 
     Ok(())
 }
 
-/// After a restart, no client of an open effect has had its answer.
-pub fn recover(records: &mut Records<'_>, now: Timestamp) -> Result<()> {
-    for Open(id) in records.scan("")? {
+/// Once a broker has died, no client of its open effects has had an answer. With no node, it is
+/// every broker that has used the store.
+pub fn recover(records: &mut Records<'_>, node: Option<Node>, now: Timestamp) -> Result<()> {
+    let list = node.map(|node| format!("{node}\0")).unwrap_or_default();
+    for Open(id) in records.scan(&list)? {
         let record: EffectRecord = records.require(&id)?;
+        records.remove::<Open>(&record.open_key());
         if record.state == State::Dispatched {
             conclude(records, record, State::Unknown.into(), now)?;
         }
         note_delivery(records, &id, false)?;
-        records.remove::<Open>(&id);
     }
     Ok(())
 }

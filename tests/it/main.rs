@@ -36,6 +36,7 @@ mod listeners;
 mod manual;
 mod merges;
 mod models;
+mod nodes;
 mod page;
 mod push;
 mod push_files;

@@ -1,13 +1,12 @@
 //! Effects and states in words.
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::text::capitalised;
 use crate::{
     effect::{Act, Effect},
     grant::{CheckResult, CheckState},
-    ledger::{Progress, Readiness, Standing, State, Waiting},
+    ledger::{Progress, Readiness, Standing, State, Waiting, clock},
 };
 
 /// A word or two in a coloured pill. The word alone must say it all.
@@ -67,7 +66,7 @@ impl Badge {
     }
 
     pub fn of_grant(standing: &Standing) -> Self {
-        match (standing.revoked, Timestamp::now() < standing.expires_at) {
+        match (standing.revoked, clock::now() < standing.expires_at) {
             (true, _) => Self::new("bad", "Revoked"),
             (false, true) => Self::new("good", "Live"),
             (false, false) => Self::new("plain", "Expired"),

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     admin::approvers::{canonical, new_secret},
     effect::Digest,
-    ledger::Login,
+    ledger::{Login, clock},
 };
 
 const GUESSES_A_MINUTE: NonZero<u32> = NonZero::<u32>::MIN.saturating_add(9);
@@ -67,7 +67,7 @@ pub(super) async fn log_in(State(site): State<Arc<Site>>, Form(form): Form<Login
         let complaint = "Too many tries. Wait a minute.";
         return form.again(StatusCode::TOO_MANY_REQUESTS, complaint);
     }
-    let (secret, now) = (new_secret().map_err(Problem::broken)?, Timestamp::now());
+    let (secret, now) = (new_secret().map_err(Problem::broken)?, clock::now());
     let login = Login {
         secret: Digest::of([&secret]),
         expires_at: now.checked_add(site.session).unwrap_or(Timestamp::MAX),
@@ -136,7 +136,7 @@ impl Site {
             return Ok(None);
         };
         let (session, ledger) = (Digest::of([secret]), self.broker.ledger());
-        let is_live = ledger.is_logged_in(name.to_owned(), session, Timestamp::now());
+        let is_live = ledger.is_logged_in(name.to_owned(), session, clock::now());
         Ok(is_live.await?.then(|| Reviewer {
             name: name.to_owned(),
             token: Digest::of(["form", secret]).to_string(),

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     broker::ApprovalError,
     effect::{Refusal, patch::Patch},
-    ledger::{Progress, Readiness, RequestId, Said, Subject, Via},
+    ledger::{Progress, Readiness, RequestId, Said, Subject, Via, clock},
 };
 
 const REQUESTS_A_PAGE: usize = 50;
@@ -47,7 +47,7 @@ pub(super) async fn list(
     reviewer: Reviewer,
     Query(Skipping { skip }): Query<Skipping>,
 ) -> Shown {
-    let mut all = site.broker.ledger().pending(None, Timestamp::now()).await?;
+    let mut all = site.broker.ledger().pending(None, clock::now()).await?;
     all.retain(|it| it.state != Readiness::Outdated);
     all.reverse();
     all.sort_by_key(|it| it.state != Readiness::Waiting);
@@ -138,7 +138,7 @@ pub(super) async fn decide(
     let (broker, request) = (&site.broker, id.clone());
     let said = Said {
         by: reviewer.name.clone(),
-        at: Timestamp::now(),
+        at: clock::now(),
         why: decision.why,
     };
     let subject = Subject::Request { request };
@@ -152,7 +152,7 @@ pub(super) async fn decide(
 
 impl Site {
     async fn progress(&self, id: &RequestId) -> Result<Progress, Problem> {
-        let progress = self.broker.ledger().progress(id.clone(), Timestamp::now());
+        let progress = self.broker.ledger().progress(id.clone(), clock::now());
         let gone = Problem::not_found("There is no such request. It may have expired.");
         progress.await?.ok_or(gone)
     }

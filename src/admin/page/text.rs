@@ -7,6 +7,8 @@ use std::{
 
 use askama::filters::{Escaper, Html};
 use jiff::Timestamp;
+
+use crate::ledger::clock;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 
@@ -60,7 +62,7 @@ pub fn exactly(time: &Timestamp) -> impl fmt::Display {
 
 /// Such as "5 min ago" or "in 2 h".
 pub fn roughly(time: &Timestamp) -> String {
-    let ahead = time.as_second() - Timestamp::now().as_second();
+    let ahead = time.as_second() - clock::now().as_second();
     let span = match ahead.abs() {
         0..60 if ahead > 0 => "under a minute".to_owned(),
         0..60 => return "just now".to_owned(),

@@ -8,7 +8,9 @@ use jiff::Timestamp;
 use super::describe::{self, Badge};
 use crate::{
     effect::{Code, TaskName},
-    ledger::{EffectId, EffectRecord, Ledger, LedgerError, RequestId, Said, State, TaskSummary},
+    ledger::{
+        EffectId, EffectRecord, Ledger, LedgerError, RequestId, Said, State, TaskSummary, clock,
+    },
 };
 
 const EFFECTS_A_PAGE: usize = 50;
@@ -121,7 +123,7 @@ async fn decisions(ledger: &Ledger, task: &TaskName) -> Result<Vec<Moment>, Ledg
         Moment::new(said.at, Badge::new(tone, word), what, note)
     };
     let mut titles = HashMap::new();
-    for progress in ledger.requests(task.clone(), Timestamp::now()).await? {
+    for progress in ledger.requests(task.clone(), clock::now()).await? {
         let (waiting, title) = (&progress.waiting, describe::title(&progress.waiting.effect));
         let place = describe::place(&waiting.service, &waiting.effect);
         moments.push(Moment {

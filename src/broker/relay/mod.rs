@@ -15,7 +15,6 @@ use std::{
 use http::{HeaderValue, Response, StatusCode, header};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -34,7 +33,7 @@ use crate::{
     effect::{Effect, Origin, Refusal},
     evidence::{Entry, Verdict},
     grant::Permit,
-    ledger::State,
+    ledger::{State, clock},
     upstream::{Body, Io, Purpose, SendError, Stream},
 };
 
@@ -185,7 +184,7 @@ impl Relay {
 async fn until_ended(session: &Session, moved: &AtomicBool, patience: Duration) -> &'static str {
     let (tick, mut silence) = (RECHECK.min(patience), Duration::ZERO);
     loop {
-        if let Err(refusal) = session.check(Timestamp::now()) {
+        if let Err(refusal) = session.check(clock::now()) {
             return refusal.code.name();
         }
         if silence >= patience {

@@ -34,7 +34,7 @@ use super::{
 use crate::{
     dialect::Asked,
     effect::{Refusal, RepoName},
-    ledger::MintRecord,
+    ledger::{Cluster, MintRecord},
     upstream::SendError,
 };
 use desk::Called;
@@ -204,6 +204,7 @@ impl Mint {
             asked_at,
             expires_at: None,
             token: None,
+            node: self.vault.ledger.cluster().map(Cluster::node),
         };
         if revocation == Revocation::ByName {
             self.record(&record).await?;

@@ -13,7 +13,7 @@ use super::{Mint, Revocation};
 use crate::{
     credential::{Credential, known::Remembered, renewed::later},
     effect::Refusal,
-    ledger::MintRecord,
+    ledger::{MintRecord, clock},
     upstream::SendError,
 };
 
@@ -57,7 +57,7 @@ impl Mint {
     pub(in crate::credential) async fn revoke_unused(&self, stopping: bool) {
         let now = Timestamp::now();
         self.slots.lock().retain(|_, slot| {
-            (slot.holders).retain(|_, holder| !stopping && holder.is_live(now));
+            (slot.holders).retain(|_, holder| !stopping && holder.is_live(clock::now()));
             !slot.holders.is_empty() || Arc::strong_count(&slot.token) > 1
         });
         let is_due = |token: &mut Outstanding| {

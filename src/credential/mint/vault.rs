@@ -21,9 +21,12 @@ pub struct Vault {
 
 impl Vault {
     pub async fn open(ledger: Arc<Ledger>, key: &[u8; 32]) -> Result<Self, LedgerError> {
+        let mut orphans = ledger.mints().await?;
+        // On a shared store, they may be another node's.
+        orphans.retain(|record| record.node.is_none() || ledger.cluster().is_none());
         Ok(Self {
             key: RandomizedNonceKey::new(&AES_256_GCM, key).map_err(LedgerError::new)?,
-            orphans: ledger.mints().await?.into(),
+            orphans: orphans.into(),
             ledger,
         })
     }

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, mpsc};
 
-use tokio::sync::oneshot;
+use parking_lot::Mutex;
+use tokio::sync::mpsc::unbounded_channel;
 
 use super::{
     disk::Disk,
@@ -149,14 +150,16 @@ async fn work(ledger: &Ledger) -> usize {
 
 /// Keeps the writer busy until `transitions` have queued, so that it takes them as one group.
 async fn in_one_commit<T>(ledger: &Ledger, transitions: impl Future<Output = T>) -> T {
-    let ((started, has_started), (release, released)) = (oneshot::channel(), mpsc::channel::<()>());
+    let ((started, mut has_started), (release, released)) =
+        (unbounded_channel(), mpsc::channel::<()>());
+    let released = Arc::new(Mutex::new(released));
     drop(
         ledger
             .writer
-            .apply(move |_| Ok((started.send(()), released.recv()))),
+            .apply(move |_| Ok((started.send(()), released.lock().recv()))),
     );
     // On a failed store the job is dropped without being run.
-    let _ = has_started.await;
+    has_started.recv().await;
     tokio::join!(biased; transitions, async { drop(release) }).0
 }
 

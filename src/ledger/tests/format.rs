@@ -238,6 +238,7 @@ async fn keep_tokens(bench: &Bench) {
         asked_at: bench.now,
         expires_at: Some(minute(60)),
         token: Some(Sealed(vec![1, 2])),
+        node: None,
     };
     bench.ledger.record_mint(minted).await.unwrap();
     let rotated = bench.ledger.rotate("billing".into(), Sealed(vec![3, 4]));

@@ -5,4 +5,5 @@ pub mod format;
 mod model;
 mod retention;
 mod retries;
+mod stores;
 pub mod support;

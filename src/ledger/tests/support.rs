@@ -1,9 +1,8 @@
-//! Grants, permits and intents as the broker makes them, and a ledger in memory.
+//! Grants, permits and intents as the broker makes them, and a ledger.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
-use parking_lot::Mutex;
 
 use crate::{
     dialect::{Answer, Made},
@@ -14,7 +13,7 @@ use crate::{
     grant::{Facts, Grant, GrantSource, Permit, decide},
     ledger::{
         Admission, Asking, EffectId, GrantId, GrantRecord, Intent, Issue, Issued, Ledger, Lineage,
-        Outcome, Reservation, Result, State, Store, TaskRecord,
+        Outcome, Reservation, Result, State, TaskRecord,
         store::{Changes, Snapshot},
     },
 };
@@ -234,18 +233,7 @@ impl Snapshot for Entries {
     }
 }
 
-impl Store for Mutex<Entries> {
-    fn snapshot(&self) -> Result<Box<dyn Snapshot>> {
-        Ok(Box::new(self.lock().clone()))
-    }
-
-    fn save(&self, changes: &Changes) -> Result<()> {
-        self.lock().change(changes.clone());
-        Ok(())
-    }
-}
-
-/// A ledger in memory, with shorthand for steps that must work and a clock that is set by hand.
+/// A ledger with shorthand for steps that must work and a clock that is set by hand.
 pub struct Bench {
     pub ledger: Ledger,
     pub now: Timestamp,
@@ -258,13 +246,15 @@ impl Bench {
 
     pub async fn holding(entries: Entries) -> Result<Self> {
         let now = minute(0);
-        let ledger = Ledger::open(Arc::new(Mutex::new(entries)), now).await?;
+        let ledger = Ledger::open(super::stores::holding(entries).await, now).await?;
         Ok(Self { ledger, now })
     }
 
     pub async fn entries(&self) -> Entries {
         self.ledger.flush().await.unwrap();
-        Entries(self.ledger.store.snapshot().unwrap().scan("").unwrap())
+        let store = self.ledger.store.clone();
+        let reading = tokio::task::spawn_blocking(move || store.snapshot()?.scan(""));
+        Entries(reading.await.unwrap().unwrap())
     }
 
     pub async fn start(&self, task: &str, number: usize, rules: &str) -> Attempt {

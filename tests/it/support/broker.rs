@@ -20,7 +20,10 @@ impl Site {
     /// `settings` go into `effectgate.toml`, below `state_dir` and `listen`.
     pub fn new(settings: &str) -> Self {
         let mut shell = Shell::new();
-        let head = format!("state_dir = 'state'\nlisten = '{ANY_PORT}'\n");
+        let mut head = format!("state_dir = 'state'\nlisten = '{ANY_PORT}'\n");
+        if std::env::var("TEST_STORE").is_ok_and(|store| store == "postgres") {
+            head += &super::Database::new().unwrap().setting();
+        }
         shell.write("effectgate.toml", head + settings);
         // The machine's own roots play no part, and curl is slow to load them.
         shell.write("roots.pem", Authority::new().unwrap().pem());
@@ -170,6 +173,17 @@ impl Broker {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
         let kib = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
         Some(kib.parse::<usize>().ok()? * 1024)
+    }
+
+    pub fn proxy_address(&self) -> String {
+        self.site.address().unwrap()
+    }
+
+    /// Sends a signal, such as `STOP`.
+    #[track_caller]
+    pub fn signal(&self, name: &str) {
+        let pid = self.serving.lock().as_ref().unwrap().0.id();
+        self.0.ok(&format!("kill -{name} {pid}"));
     }
 
     /// `kill -9`.

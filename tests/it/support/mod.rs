@@ -13,6 +13,7 @@ mod issuer;
 #[path = "../../../examples/tour/local/mod.rs"]
 pub mod local;
 mod mock;
+mod postgres;
 mod pusher;
 mod reply;
 mod shell;
@@ -37,6 +38,7 @@ pub use issuer::{AUDIENCE, IdentityIssuer};
 pub use local::server::{Answer, answer, header};
 pub use local::tls::Authority;
 pub use mock::{Fault, Mock, numbered, streamed};
+pub use postgres::{Cut, Database};
 pub use pusher::{Pusher, made_up_token};
 pub use reply::Reply;
 pub use shell::Shell;

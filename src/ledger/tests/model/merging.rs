@@ -20,7 +20,7 @@ use crate::{
         approvals::people,
         grants,
         records::Records,
-        settle,
+        settle::{self, Turn},
         tests::support::{Attempt, Entries, REPO, act, id, minute, reserved},
     },
 };
@@ -135,9 +135,11 @@ struct Merging {
     flaw: Option<Flaw>,
     attempt: Attempt,
     ledgers: Mutex<IndexSet<Entries>>,
-    /// The ledger that a call leaves, and the effect that it admits.
-    results: Mutex<HashMap<(usize, Call), (usize, Option<usize>)>>,
+    results: Mutex<HashMap<(usize, Call), After>>,
 }
+
+/// The ledger that a call leaves, and the effect that it admits.
+type After = (usize, Option<usize>);
 
 impl Model for Merging {
     type State = World;
@@ -362,11 +364,8 @@ impl Merging {
                     Word::Rejected => State::Failed,
                     Word::Lost => State::Unknown,
                 };
-                // Settling reads only a reservation's id, so one is made on a ledger of its own.
-                let first = self.entries(0);
-                let intent = self.pushing(id(effect), 0, &repo(&first));
-                let admission = run(&first, |records| admit::admit(records, intent, minute(0))).0;
-                settle::settle(records, reserved(admission), state.into(), minute(0))?;
+                let turn = Turn::of(&records.require(&id(effect))?);
+                settle::settle(records, &turn, state.into(), minute(0))?;
             }
             Call::Found(effect) => {
                 let found = State::Committed.into();
@@ -381,7 +380,13 @@ impl Merging {
         let repo = task.repos.into_values().next().unwrap();
         let intent = self.pushing(id(format!("push-{index}")), index, &repo);
         let reservation = reserved(admit::admit(records, intent, minute(0))?);
-        settle::settle(records, reservation, State::Committed.into(), minute(0)).map(drop)
+        settle::settle(
+            records,
+            &reservation.turn,
+            State::Committed.into(),
+            minute(0),
+        )
+        .map(drop)
     }
 
     fn pushing(&self, id: crate::ledger::EffectId, index: usize, repo: &RepoRecord) -> Intent {

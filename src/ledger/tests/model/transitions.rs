@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 
 use super::{Flaw, Scenario};
 use crate::ledger::{
-    EffectId, EffectRecord, Intent, Reservation, Result, State, TaskRecord, admit, grants,
+    EffectId, EffectRecord, Intent, Result, State, TaskRecord, admit, grants,
     records::Records,
-    settle,
+    settle::{self, Turn},
     store::Changes,
-    tests::support::{Attempt, Entries, Verdict, id, minute, reserved},
+    tests::support::{Attempt, Entries, Verdict, id, minute},
 };
 
 /// Effects are numbered in the order of their admission.
@@ -45,7 +45,6 @@ pub struct Transitions {
     /// By attempt, then by wish.
     intents: [[Intent; 2]; 2],
     flaw: Option<Flaw>,
-    first: Entries,
     ledgers: Mutex<IndexMap<Entries, Summary>>,
     results: Mutex<HashMap<(usize, Call), After>>,
 }
@@ -75,7 +74,6 @@ impl Transitions {
             attempts,
             intents,
             flaw,
-            first: first.clone(),
             ledgers: Mutex::default(),
             results: Mutex::default(),
         };
@@ -140,34 +138,20 @@ impl Transitions {
                 return Ok(Some(admit::admit(records, intent, minute(at))?.into()));
             }
             Call::Settle(effect, word) => {
-                settle::settle(records, self.reservation(effect), outcome(word), now)?;
+                let turn = Turn::of(&records.require(&id(effect))?);
+                settle::settle(records, &turn, outcome(word), now)?;
             }
             Call::Resolve(effect, word) => {
                 settle::resolve(records, &id(effect), outcome(word), String::new(), now)?;
             }
             Call::NoteDelivery(effect, got) => settle::note_delivery(records, &id(effect), got)?,
-            Call::Recover => settle::recover(records, now)?,
+            Call::Recover => settle::recover(records, None, now)?,
             Call::IssueSecond => {
                 grants::issue(records, self.attempts[1].issue(now, None))?.unwrap();
             }
             Call::RevokeFirst => drop(grants::revoke(records, &self.attempts[0].id, now)?),
         }
         Ok(None)
-    }
-
-    /// A reservation can't be copied into each branch of the search. Settling reads only its id,
-    /// so one with that id is made on a ledger that is then thrown away.
-    fn reservation(&self, effect: usize) -> Reservation {
-        let intent = Intent {
-            id: id(effect),
-            ..self.intents[0][0].clone()
-        };
-        reserved(
-            run(&self.first, |records| {
-                admit::admit(records, intent, minute(0))
-            })
-            .0,
-        )
     }
 
     fn number(&self, entries: Entries) -> usize {
