@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    approvals, approvers,
+    approvals, approvers, backup,
     handlers::{self, Admin},
     openapi::Description,
     server::route,
@@ -70,6 +70,7 @@ operations! {
     approvals::Attest => "/v1/checks/attest" -> Check, approvals::attest, "Record a check of a revision";
     SwitchWrites => "/v1/writes/switch" -> Option<Stop>, handlers::switch_writes, "Stop all writes or let them go on; gives the stop that was in force";
     ShowWrites => "/v1/writes/show" -> Option<Stop>, handlers::show_writes, "Show the stop on all writes, if there is one";
+    backup::BackUp => "/v1/store/backup" -> u64, backup::back_up, "Write the whole ledger to a file; gives the number of records";
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

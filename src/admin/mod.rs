@@ -3,6 +3,7 @@
 pub mod api;
 pub mod approvals;
 pub mod approvers;
+pub mod backup;
 mod client;
 mod environment;
 pub mod exchange;

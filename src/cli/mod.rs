@@ -17,6 +17,7 @@ mod listeners;
 mod patch;
 mod report;
 mod serve;
+mod store;
 mod task;
 mod template;
 mod verify;
@@ -64,6 +65,9 @@ enum Command {
     /// Stop all writes at once, or let them go on
     #[command(subcommand)]
     Writes(writes::Command),
+    /// Back the ledger up, restore it, or move it to PostgreSQL
+    #[command(subcommand)]
+    Store(store::Command),
     /// Write first settings and a grant for the repository that you stand in
     Init(init::Command),
     /// Print a grant for a usual kind of task, or a starter ceiling
@@ -153,6 +157,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         }
         Command::Learn(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Task(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
+        Command::Store(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Schema { of } => print_json(&of.schema(), out),
         Command::Init(command) => command.run(config, out),
         Command::Template(command) => command.run(out),

@@ -96,12 +96,7 @@ impl Source {
             if let Ok(broker) = Client::connect(&state.admin_socket()).await {
                 return Ok(Self::Broker(broker));
             }
-            let unreadable = || format!("{} can't be read", state.path().display());
-            ensure!(
-                settings.store.is_some() || state.ledger().try_exists().with_context(unreadable)?,
-                "{} has no ledger; give the --config that the tasks ran with",
-                state.path().display()
-            );
+            settings.expect_ledger()?;
             match settings.open_store().await {
                 Err(error) if error.is::<Busy>() && Instant::now() < deadline => {
                     tokio::time::sleep(Duration::from_millis(50)).await;

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use rustls::pki_types::CertificateDer;
 use tokio_postgres::{
     Config,
@@ -15,7 +15,7 @@ use tokio_postgres::{
 use super::{Settings, resolve};
 use crate::{
     grant::{Mistake, Spanned},
-    ledger::{Database, PostgresStore, Store},
+    ledger::{Database, PostgresStore, Store, transfer},
     upstream::Trust,
 };
 
@@ -117,9 +117,28 @@ impl Settings {
             return Ok(Arc::new(self.state.open_ledger()?));
         };
         self.state.make()?;
-        let opening = tokio::task::spawn_blocking(move || store.open());
-        Ok(Arc::new(
-            opening.await.context("the store could not be opened")??,
-        ))
+        let has_own = self.state.ledger().try_exists()?;
+        let open = move || {
+            let store = store.open()?;
+            // Starting afresh would refill every budget, and let every retry repeat its write.
+            ensure!(
+                !has_own || transfer::is_used(&store)?,
+                "the database in `store` is empty, but state_dir has a ledger; run `effectgate store move`, \
+                 or move ledger.redb aside to start afresh"
+            );
+            Ok(store)
+        };
+        Ok(Arc::new(tokio::task::spawn_blocking(open).await??))
+    }
+
+    /// For a command that reads the ledger, and should not make an empty one.
+    pub fn expect_ledger(&self) -> anyhow::Result<()> {
+        let shown = self.state.path().display();
+        let exists = self.state.ledger().try_exists();
+        ensure!(
+            self.store.is_some() || exists.with_context(|| format!("{shown} can't be read"))?,
+            "{shown} has no ledger; give the --config that the tasks ran with"
+        );
+        Ok(())
     }
 }

@@ -10,6 +10,7 @@ mod budgets;
 pub mod clock;
 mod exceptions;
 mod flow;
+mod format;
 mod grants;
 mod history;
 mod identities;
@@ -27,6 +28,7 @@ mod settle;
 mod store;
 #[cfg(test)]
 pub(crate) mod tests;
+pub mod transfer;
 mod writer;
 
 use std::sync::Arc;
@@ -83,6 +85,10 @@ impl Ledger {
                 .await?;
         }
         Ok(Self { store, writer })
+    }
+
+    pub fn store(&self) -> Arc<dyn Store> {
+        self.store.clone()
     }
 
     /// Set if other nodes may share the store.

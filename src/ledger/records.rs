@@ -6,11 +6,9 @@ use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Page, Result,
+    Page, Result, format,
     store::{Changes, LedgerError, Node, Snapshot},
 };
-
-const FORMAT: &str = "1";
 
 pub trait Record: Sized {
     const TABLE: &'static str;
@@ -135,15 +133,13 @@ impl<'a> Records<'a> {
 
     /// Marks a new ledger with this release's format, and refuses any other.
     pub fn claim_format(records: &mut Records<'_>) -> Result<()> {
-        match records.saved.load("format")? {
-            None => drop(records.own.insert("format".into(), Some(FORMAT.into()))),
-            Some(format) if format == FORMAT.as_bytes() => {}
-            Some(other) => {
-                return Err(LedgerError::new(format!(
-                    "it has format {}, and this release reads format {FORMAT}; upgrade effectgate",
-                    other.escape_ascii()
-                )));
-            }
+        match records.saved.load(format::KEY)? {
+            Some(mark) => format::check(&mark)?,
+            None => drop(
+                records
+                    .own
+                    .insert(format::KEY.into(), Some(format::FORMAT.into())),
+            ),
         }
         Ok(())
     }

@@ -196,7 +196,7 @@ fn commit(
 }
 
 /// A transition that fails changes nothing.
-fn step<T>(
+pub fn step<T>(
     saved: &dyn Snapshot,
     pending: &mut Changes,
     transition: impl FnOnce(&mut Records<'_>) -> Result<T>,

@@ -9,6 +9,7 @@ mod support;
 
 mod approvals;
 mod authority;
+mod backups;
 mod budgets;
 mod closing;
 mod credentials;
