@@ -1,6 +1,9 @@
 //! Holds a permitted request to its rules' conditions, and gives the task the labels of what it reads.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering},
+};
 
 use parking_lot::Mutex;
 
@@ -44,23 +47,20 @@ impl Broker {
         if !scope.can_close() {
             return Ok(());
         }
-        let (task, remembered) = (&session.grant.task, &session.share.labels.carried);
-        let announced = *self.label_news.borrow();
+        scope.check_open(&session.grant.task, &*self.carried(session).await?)
+    }
+
+    pub(super) async fn carried(&self, session: &Session) -> Result<Arc<Carried>, Refusal> {
+        let remembered = &session.share.labels.carried;
+        let announced = self.closings.load(Ordering::SeqCst);
         // News of a label that was gained on another node could come too late.
-        let is_alone = self.ledger.cluster().is_none();
-        let fresh = remembered
-            .lock()
-            .clone()
-            .filter(|(at, _)| is_alone && *at == announced);
-        let carried = match fresh {
-            Some((_, carried)) => carried,
-            None => {
-                let carried = Arc::new(self.ledger.carried(task.clone()).await?);
-                *remembered.lock() = Some((announced, carried.clone()));
-                carried
-            }
-        };
-        scope.check_open(task, &carried)
+        let is_fresh = |(at, _): &(u64, _)| *at == announced && self.ledger.cluster().is_none();
+        if let Some((_, carried)) = remembered.lock().clone().filter(is_fresh) {
+            return Ok(carried);
+        }
+        let carried = Arc::new(self.ledger.carried(session.grant.task.clone()).await?);
+        *remembered.lock() = Some((announced, carried.clone()));
+        Ok(carried)
     }
 
     async fn gain(&self, session: &Session, label: &Label, place: &str) -> Result<(), Refusal> {
@@ -69,7 +69,7 @@ impl Broker {
             return Ok(());
         }
         let is_new = self.ledger.gain_label(task.clone(), label.clone()).await?;
-        self.announce_labels();
+        self.announce_closing();
         gained.lock().insert(label.clone());
         if is_new {
             let entry = Entry {
@@ -83,9 +83,9 @@ impl Broker {
         Ok(())
     }
 
-    /// Some task's labels may have changed: it has gained one, or joined a lineage.
-    pub(super) fn announce_labels(&self) {
-        self.label_news.send_modify(|count| *count += 1);
+    /// A task has gained a label or joined a lineage, or writes are stopped. That is durable by now.
+    pub(super) fn announce_closing(&self) {
+        self.closings.fetch_add(1, Ordering::SeqCst);
     }
 
     /// A `deny_after` that waits for a label which nothing sets would leave its rule open unnoticed.

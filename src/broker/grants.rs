@@ -105,7 +105,7 @@ impl Broker {
         };
 
         let issued = self.ledger.issue(issue).await??;
-        self.announce_labels();
+        self.announce_closing();
         self.note_exceptions(&id, &grant, &excepted).await?;
         holder.last_until(expires_at);
         self.open_session(id.clone(), grant.clone(), holder.clone(), expires_at, false);

@@ -50,9 +50,13 @@ mod vouchers;
 mod webhook;
 mod write;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
 pub use approvals::ApprovalError;
@@ -95,8 +99,8 @@ pub struct Broker {
     objects: pack::Cache,
     sessions: session::Sessions,
     rates: rates::Rates,
-    /// Counts the moments at which some task's labels may have changed.
-    label_news: watch::Sender<u64>,
+    /// Counts the moments at which a label or the operator's switch may have closed something.
+    closings: AtomicU64,
     flights: Arc<flights::Flights>,
     /// Writes that go on although their client has left.
     unattended: TaskTracker,
@@ -132,7 +136,7 @@ impl Broker {
             objects: pack::Cache::new(parts.limits.push.cache_bytes),
             sessions: session::Sessions::default(),
             rates: rates::Rates::default(),
-            label_news: watch::Sender::new(0),
+            closings: AtomicU64::new(0),
             flights: Arc::default(),
             unattended: TaskTracker::new(),
             peers: peers::Peers::default(),

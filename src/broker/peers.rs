@@ -97,10 +97,10 @@ impl Broker {
         let changed = Vec::from_iter(changed);
         if is_blind || !changed.is_empty() {
             self.reread_grants((!is_blind).then_some(changed)).await?;
-            self.announce_labels();
+            self.announce_closing();
         }
         if has(News::Label) {
-            self.announce_labels();
+            self.announce_closing();
         }
         if has(News::Waiting) {
             self.new_waiting.notify_one();

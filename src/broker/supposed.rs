@@ -12,7 +12,7 @@ use crate::{
     dialect::{Answer, Asked, Lookup, Query, ReadBody, Request, Route, git::Commands},
     effect::{
         Act, Action, Branch, Change, Code, Contents, Effect, Limits, Name, RefUpdate, Refusal,
-        RepoName, Revision, Service, Update,
+        RepoName, Revision, Service, Update, Use,
     },
     grant::{BranchState, Facts, Grant, Label, Needs, OBSERVE, Own, Permit, PushRule},
 };
@@ -196,6 +196,17 @@ impl<'a> Offline<'a> {
                 self.assume(format!("The task is within the rate of {place}: {rate}."));
             }
         }
+        if let Some(budget) = scope.meter() {
+            self.assume(format!(
+                "The budget of {} ({}) is not spent.",
+                budget.limit, budget.place
+            ));
+        }
+        if let Effect::LfsObject { .. }
+        | Effect::Use(Use::JiraComment { .. } | Use::JiraAttachment { .. }) = **scope.effect()
+        {
+            self.assume("Its body holds no secret.".into());
+        }
         if let Permit::Write(permit) = permit
             && let Some(budget) = permit.budget()
         {
@@ -209,6 +220,9 @@ impl<'a> Offline<'a> {
     pub fn assume_no_link(&self, request: &Request) {
         let has_links = !self.grant.repos.is_empty()
             || (self.grant.http.iter()).any(|rule| rule.redirects.contains(&request.origin));
+        if self.grant.has_listings() && request.is_get() {
+            self.assume("No registry of the grant lists this URL as a package's file.".into());
+        }
         if has_links && request.is_get() {
             self.assume("No allowed answer has just redirected to this URL.".into());
         }

@@ -19,6 +19,7 @@ impl Broker {
             note: note.clone(),
         });
         let before = self.ledger.switch_writes(wanted).await?;
+        self.announce_closing();
         if before.is_some() != stop {
             self.audit.record(&Entry {
                 time,

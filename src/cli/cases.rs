@@ -8,7 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
-use serde::Deserialize;
+use clap::Args;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     explain::{Scene, describe, explainer, warn_of_labels},
@@ -19,7 +20,7 @@ use crate::{
     broker::{Explanation, Finding},
     config::{Settings, read_text},
     effect::{Code, quoted},
-    grant::{Mistake, Spanned},
+    grant::{Mistake, Places, Spanned},
 };
 
 #[derive(Deserialize)]
@@ -34,7 +35,6 @@ struct CasesFile {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Case {
     name: Option<String>,
     request: String,
@@ -42,6 +42,8 @@ struct Case {
     rule: Option<String>,
     #[serde(flatten)]
     scene: Scene,
+    #[serde(flatten)]
+    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(serde_with::DeserializeFromStr)]
@@ -59,6 +61,7 @@ pub async fn run(
     let shown = |mistake: Mistake| anyhow!(mistake.render(&name, &text));
     let table: CasesFile = toml::from_str(&text).map_err(|error| shown(error.into()))?;
     ensure!(!table.case.is_empty(), "{name} has no [[case]]");
+    table.check_keys(&text).map_err(shown)?;
     let file = table.grant_file(path, grant, values)?;
     let (mut explainers, mut failed) = (BTreeMap::new(), 0);
     for spanned in &table.case {
@@ -101,6 +104,23 @@ pub async fn run(
 }
 
 impl CasesFile {
+    /// With a flattened table, serde would name neither the line nor the key that was meant.
+    fn check_keys(&self, text: &str) -> Result<(), Mistake> {
+        let mut cases = self.case.iter().enumerate();
+        let found =
+            cases.find_map(|(index, case)| Some((index, case.get_ref().unknown.keys().next()?)));
+        let Some((index, key)) = found else {
+            return Ok(());
+        };
+        let options = Scene::augment_args(clap::Command::new("case"));
+        let known = options
+            .get_arguments()
+            .map(|option| option.get_id().as_str());
+        let message = format!("unknown key `{}`", key.escape_debug());
+        let mistake = Places::in_text(text).mistake(&format!("case[{index}].{key}"), message);
+        Err(mistake.suggest(key, known.chain(["name", "request", "expect", "rule"])))
+    }
+
     fn grant_file(
         &self,
         path: &Path,

@@ -17,7 +17,7 @@ use crate::{
     broker::{Explainer, Explanation, Finding, PushedRef, Supposed},
     config::{Settings, read_text},
     dialect::exchange::TokenUrls,
-    effect::{Action, Branch, quoted},
+    effect::{Action, Branch, Code, quoted},
     grant::{Label, Own},
 };
 
@@ -147,7 +147,14 @@ impl Scene {
         url: &str,
     ) -> anyhow::Result<Explanation> {
         let (request, supposed) = (self.request(method, url)?, self.supposed()?);
-        Ok(explainer.explain(request, &supposed).await)
+        let lacks_body = self.body.is_none() && !request.method().is_safe();
+        let mut explanation = explainer.explain(request, &supposed).await;
+        if lacks_body && explanation.code == Some(Code::AmbiguousRequest) {
+            explanation
+                .assumed
+                .push("It has no body; give one with --body.".into());
+        }
+        Ok(explanation)
     }
 
     fn request(&self, method: &str, url: &str) -> anyhow::Result<http::Request<Bytes>> {
@@ -162,14 +169,16 @@ impl Scene {
             "a push is a POST, not {}",
             quoted(&method)
         );
-        let whole = match url.trim_end_matches('/') {
-            repo if is_push && !repo.ends_with(PUSH) => format!("{repo}{PUSH}"),
+        let websocket = url
+            .strip_prefix("ws")
+            .filter(|rest| rest.starts_with("s://") || rest.starts_with("://"));
+        let whole = match (url.trim_end_matches('/'), websocket) {
+            (_, Some(rest)) => format!("http{rest}"),
+            (repo, _) if is_push && !repo.ends_with(PUSH) => format!("{repo}{PUSH}"),
             _ => url.to_owned(),
         };
-        let uri = whole
-            .parse::<Uri>()
-            .ok()
-            .filter(|uri| uri.scheme().is_some());
+        let uri = whole.parse::<Uri>().ok();
+        let uri = uri.filter(|uri| uri.scheme().is_some() || method == "CONNECT");
         let uri = uri.with_context(|| {
             format!(
                 "{} is not a whole URL, such as https://example.com/a%20b",
@@ -182,7 +191,13 @@ impl Scene {
             .uri(uri)
             .body(Bytes::from(body));
         let mut request = request.map_err(|_| anyhow!("{} is not a method", quoted(&method)))?;
-        for line in &self.headers {
+        let upgrade = websocket.map(|_| ["Connection: upgrade", "Upgrade: websocket"]);
+        for line in self
+            .headers
+            .iter()
+            .map(String::as_str)
+            .chain(upgrade.into_iter().flatten())
+        {
             let read = |(name, value): (&str, &str)| {
                 Some((name.parse::<HeaderName>().ok()?, value.trim().parse().ok()?))
             };

@@ -45,7 +45,7 @@ impl Conditions {
         self.closed_by_any_label || !self.deny_after.is_empty()
     }
 
-    fn check_open(&self, task: &TaskName, carried: &Carried) -> Result<(), Refusal> {
+    pub fn check_open(&self, task: &TaskName, carried: &Carried) -> Result<(), Refusal> {
         let closes = |label| self.closed_by_any_label || self.deny_after.contains_key(label);
         let Some((label, reader)) = carried.iter().find(|(label, _)| closes(label)) else {
             return Ok(());

@@ -92,9 +92,23 @@ fn warnings(
         is_ceiling,
         found: Vec::new(),
     };
-    for budget in grant.budgets().filter(|budget| budget.limit == 0) {
+    // For these, 0 is the only way to forbid what comes with a table.
+    let is_incidental =
+        |place: &str| place.ends_with(".max_edits") || place.ends_with(".max_lfs_objects");
+    for budget in grant
+        .budgets()
+        .filter(|budget| budget.limit == 0 && !is_incidental(&budget.place))
+    {
         let message = format!("this allows no {} at all", budget.unit);
         lint.warn(&budget.place, message, "0 does not mean \"unlimited\"");
+    }
+    if grant.observing.is_some() && !is_ceiling {
+        let message = "this lets the task send data to any public host, in a URL";
+        lint.warn(
+            "observe",
+            message,
+            "keep it for a first run, then draft a grant with `effectgate learn`",
+        );
     }
     grant.repos.iter().for_each(|rule| lint.repo(rule));
     grant.http.iter().for_each(|rule| lint.http(rule, grant));

@@ -48,7 +48,9 @@ impl Places {
 
     fn add_table(&mut self, above: &str, table: &DeTable) {
         for (key, value) in table {
-            self.add(format!("{above}{}", key.get_ref()), value);
+            // The table has two spellings, and its rule one name.
+            let key = key.get_ref().replace("issue_label", "label");
+            self.add(format!("{above}{key}"), value);
         }
     }
 

@@ -23,6 +23,18 @@ pub struct Stop {
 
 const ALL_WRITES: &str = "writes";
 
+impl Stop {
+    pub fn refusal(&self) -> Refusal {
+        let message = format!(
+            "The operator stopped all writes at {:.0}. Reads go on.",
+            self.since
+        );
+        Refusal::new(Code::WritesStopped, message)
+            .next("Report what is done and what is left.")
+            .next("The operator can let writes go on: effectgate writes resume")
+    }
+}
+
 impl Ledger {
     /// True if the task had not gained it before.
     pub async fn gain_label(&self, name: TaskName, label: Label) -> Result<bool> {
@@ -56,7 +68,11 @@ impl Ledger {
         let switch = move |records: &mut Records<'_>| {
             let before = records.get(ALL_WRITES)?;
             match (stop, &before) {
-                (Some(stop), None) => records.put(ALL_WRITES, &stop)?,
+                (Some(stop), None) => {
+                    records.put(ALL_WRITES, &stop)?;
+                    // As after a label, other nodes look at their open streams again.
+                    records.announce_label();
+                }
                 (None, Some(_)) => records.remove::<Stop>(ALL_WRITES),
                 _ => {}
             }
@@ -75,12 +91,8 @@ pub(super) fn objection(records: &Records<'_>, intent: &Intent) -> Result<Option
     if intent.undoes.is_some() {
         return Ok(None);
     }
-    if let Some(Stop { since, .. }) = records.get(ALL_WRITES)? {
-        let message = format!("The operator stopped all writes at {since:.0}. Reads go on.");
-        let refusal = Refusal::new(Code::WritesStopped, message)
-            .next("Report what is done and what is left.")
-            .next("The operator can let writes go on: effectgate writes resume");
-        return Ok(Some(refusal));
+    if let Some(stop) = records.get::<Stop>(ALL_WRITES)? {
+        return Ok(Some(stop.refusal()));
     }
     let scope = intent.permit.scope();
     if !scope.can_close() {

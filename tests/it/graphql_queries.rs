@@ -364,3 +364,56 @@ fn gh_may_ask_for_every_field_that_it_knows() {
     let status = scene.agent.ok(&format!("cd work; {}", gh("pr status")));
     assert!(status.contains("granted"), "{status}");
 }
+
+#[test]
+fn a_labelled_repository_shows_only_in_answers_that_give_its_label() {
+    let Some(scene) = Scene::new() else { return };
+    let (github, other) = (&scene.github, &scene.other);
+    let rules = scene.repo.read_rules() + &other.read_rules() + "label = 'private'";
+    let step_out =
+        "issue(number: 1) { subIssues(first: 9) { nodes { title } } } parent { description }";
+    let by_id = format!(
+        "{{ node(id: {:?}) {{ ... on Issue {{ title }} }} }}",
+        github.node(other, Kind::Item, 0)
+    );
+    let search = "{ search(type: ISSUE, query: \"is:issue\", first: 9) { nodes { ... on Issue { title } } } }";
+    let asks = [
+        (format!("{{ OWN {{ {step_out} }} }}"), false),
+        (
+            format!("{{ OWN {{ {step_out} }} b: OTHER {{ id }} }}"),
+            true,
+        ),
+        (by_id, true),
+        (search.to_owned(), true),
+    ];
+    let start = |task: &str| {
+        scene
+            ._broker
+            .grant_to(task, &rules.replace("'forge'", "'github'"))
+    };
+    let is_labelled = |agent: &Agent| {
+        agent.curl("https://effectgate.internal/task").json()["labels"]
+            .get("private")
+            .is_some()
+    };
+    for (index, (query, shows)) in asks.iter().enumerate() {
+        let agent = start(&format!("query-{index}"));
+        let shown = agent
+            .graphql(&scene.spell(query), json!({}))
+            .data()
+            .to_string();
+        assert_eq!(
+            [shown.contains(HIDDEN), is_labelled(&agent)],
+            [*shows; 2],
+            "{query}: {shown}"
+        );
+    }
+    let agent = start("rest");
+    let fork = agent.curl(&github.api(&scene.repo)).is(200).json();
+    assert_eq!(fork["parent"]["full_name"], other.name);
+    assert!(fork["parent"]["description"].is_null() && !is_labelled(&agent));
+    agent
+        .curl("https://api.github.com/search/issues?q=is:issue")
+        .is(200);
+    assert!(is_labelled(&agent));
+}

@@ -1,5 +1,6 @@
 //! Connections that leave HTTP behind once they are allowed: WebSockets and opaque tunnels.
 
+mod gate;
 mod tunnel;
 mod websocket;
 
@@ -36,6 +37,7 @@ use crate::{
     ledger::{State, clock},
     upstream::{Body, Io, Purpose, SendError, Stream},
 };
+use gate::Gate;
 
 const COPY_BYTES: usize = 64 * 1024;
 
@@ -48,6 +50,7 @@ struct Open {
     session: Arc<Session>,
     upstream: Stream,
     kind: Kind,
+    gate: Gate,
 }
 
 enum Kind {
@@ -64,8 +67,10 @@ impl Exchange<'_> {
         terms: Terms,
     ) -> Result<Response<Body>, Refusal> {
         let effect = permit.scope().effect().clone();
+        let gate = Gate::new(self.broker, self.session, permit.scope());
+        gate.check().await?;
         let Permit::Write(permit) = permit else {
-            return self.open(&effect, &outgoing).await;
+            return self.open(&effect, &outgoing, gate).await;
         };
         // A connection can't be replayed.
         outgoing.idempotency_key = None;
@@ -73,7 +78,7 @@ impl Exchange<'_> {
             Reserved::New(reservation, flight) => (reservation, flight),
             Reserved::Replay(answer) => return Ok(answer),
         };
-        let opened = self.open(&effect, &outgoing).await;
+        let opened = self.open(&effect, &outgoing, gate).await;
         let state = match opened.as_ref().map(Relay::of) {
             Ok(Some(_)) => State::Committed,
             _ => State::Failed,
@@ -82,13 +87,18 @@ impl Exchange<'_> {
         opened
     }
 
-    async fn open(&mut self, effect: &Effect, to: &Outgoing) -> Result<Response<Body>, Refusal> {
+    async fn open(
+        &mut self,
+        effect: &Effect,
+        to: &Outgoing,
+        gate: Gate,
+    ) -> Result<Response<Body>, Refusal> {
         let endpoint = &to.access.endpoint;
         if *effect == Effect::Tunnel {
             let upstream = endpoint.upstream(&to.origin)?.stream().await?;
             self.trail.sending();
             let kind = Kind::Tunnel(to.origin.clone());
-            return Ok(self.relaying(Response::default(), upstream, kind));
+            return Ok(self.relaying(Response::default(), upstream, kind, gate));
         }
         self.trail.sending();
         let dispatch = to.dispatch(Purpose::Read, Patience::Response);
@@ -115,7 +125,7 @@ impl Exchange<'_> {
         let scrubber = endpoint.keyring().map(Keyring::scrubber);
         let kind = Kind::WebSocket(scrubber.unwrap_or_else(|| Scrubber::new([]).into()));
         let response = Response::from_parts(head, Body::default());
-        Ok(self.relaying(response, Box::new(TokioIo::new(upstream)), kind))
+        Ok(self.relaying(response, Box::new(TokioIo::new(upstream)), kind, gate))
     }
 
     fn relaying(
@@ -123,12 +133,14 @@ impl Exchange<'_> {
         mut response: Response<Body>,
         upstream: Stream,
         kind: Kind,
+        gate: Gate,
     ) -> Response<Body> {
         let open = Open {
             broker: self.broker.clone(),
             session: self.session.clone(),
             upstream,
             kind,
+            gate,
         };
         (response.extensions_mut()).insert(Relay(Arc::new(Some(open).into())));
         response
@@ -150,17 +162,18 @@ impl Relay {
             session,
             upstream,
             kind,
+            gate,
         } = open;
         let moved = AtomicBool::default();
-        let ended = until_ended(&session, &moved, broker.limits.idle_stream_timeout);
+        let ended = until_ended(&session, &gate, &moved, broker.limits.idle_stream_timeout);
         let origin = match kind {
             Kind::WebSocket(scrubber) => {
-                return websocket::relay(client, upstream, scrubber, &moved, ended).await;
+                return websocket::relay(client, upstream, scrubber, &moved, &gate, ended).await;
             }
             Kind::Tunnel(origin) => origin,
         };
         let relayed = tokio::select! {
-            relayed = tunnel::relay(client, upstream, &origin, &moved) => relayed,
+            relayed = tunnel::relay(client, upstream, &origin, &moved, &gate) => relayed,
             why = ended => Err(io::Error::other(why)),
         };
         let error = relayed.as_ref().err().and_then(io::Error::get_ref);
@@ -181,10 +194,15 @@ impl Relay {
 }
 
 /// Gives the reason, in a few words.
-async fn until_ended(session: &Session, moved: &AtomicBool, patience: Duration) -> &'static str {
+async fn until_ended(
+    session: &Session,
+    gate: &Gate,
+    moved: &AtomicBool,
+    patience: Duration,
+) -> &'static str {
     let (tick, mut silence) = (RECHECK.min(patience), Duration::ZERO);
     loop {
-        if let Err(refusal) = session.check(clock::now()) {
+        if let Err(refusal) = session.check(clock::now()).and(gate.check().await) {
             return refusal.code.name();
         }
         if silence >= patience {
@@ -203,10 +221,14 @@ async fn copy(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     moved: &AtomicBool,
+    gate: Option<&Gate>,
 ) -> io::Result<()> {
     let mut block = Vec::with_capacity(COPY_BYTES);
     while from.read_buf(&mut block).await? > 0 {
         moved.store(true, Ordering::Relaxed);
+        if let Some(gate) = gate {
+            gate.pass().await;
+        }
         to.write_all(&block).await?;
         to.flush().await?;
         block.clear();

@@ -5,7 +5,7 @@ use std::{io, sync::atomic::AtomicBool};
 use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt, split};
 
-use super::copy;
+use super::{Gate, copy};
 use crate::{
     effect::{Origin, Refusal, quoted},
     upstream::{Io, Stream},
@@ -18,15 +18,22 @@ pub async fn relay(
     upstream: Stream,
     origin: &Origin,
     moved: &AtomicBool,
+    gate: &Gate,
 ) -> io::Result<()> {
     let ((mut from_client, to_client), (from_upstream, to_upstream)) =
         (split(client), split(upstream));
     // Beside the other direction, since in many protocols the server speaks first.
     let outward = async {
         let start = checked_start(&mut from_client, origin).await?;
-        copy(start.as_slice().chain(from_client), to_upstream, moved).await
+        copy(
+            start.as_slice().chain(from_client),
+            to_upstream,
+            moved,
+            Some(gate),
+        )
+        .await
     };
-    tokio::try_join!(outward, copy(from_upstream, to_client, moved)).map(drop)
+    tokio::try_join!(outward, copy(from_upstream, to_client, moved, None)).map(drop)
 }
 
 /// Many hosts share an address, and the name in the handshake chooses among them.

@@ -14,7 +14,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{COPY_BYTES, RECHECK, copy};
+use super::{COPY_BYTES, Gate, RECHECK, copy};
 use crate::{
     credential::{Scrubber, Scrubbing},
     upstream::{Io, Stream},
@@ -33,6 +33,7 @@ pub async fn relay(
     upstream: Stream,
     scrubber: Arc<Scrubber>,
     moved: &AtomicBool,
+    gate: &Gate,
     ended: impl Future<Output = &'static str>,
 ) -> io::Result<()> {
     let ((from_client, to_client), (from_upstream, to_upstream)) = (split(client), split(upstream));
@@ -45,7 +46,7 @@ pub async fn relay(
             Err(error) if error.kind() == io::ErrorKind::InvalidData => "upstream_failed",
             _closed => return frames.client.shutdown().await,
         },
-        Err(error) = copy(from_client, to_upstream, moved) => return Err(error),
+        Err(error) = copy(from_client, to_upstream, moved, Some(gate)) => return Err(error),
         why = ended => why,
     };
     if !frames.is_mid_frame {

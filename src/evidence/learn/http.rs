@@ -54,9 +54,10 @@ pub fn narrow(sheet: &mut Sheet<'_>, grant: &Grant, rule: &HttpRule, usage: &Usa
         narrow_tools(mcp, used);
     }
     let writes = used.needed("max_writes");
-    if writes > 0 || rule.writes() {
-        sheet.table.insert("max_writes".into(), writes.into());
-    }
+    sheet.table.remove("max_writes");
+    sheet
+        .table
+        .extend((writes > 0).then(|| ("max_writes".into(), writes.into())));
     true
 }
 

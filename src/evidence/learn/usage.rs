@@ -130,6 +130,13 @@ impl Usage {
     fn add_use(&mut self, lesson: &Lesson<'_>, line: &Line, effect: &Arc<Effect>) -> Option<()> {
         match &**effect {
             Effect::OwnStatus | Effect::TokenExchange => return Some(()),
+            // A package's file may come from any host, but a preset's place is its name.
+            Effect::Use(_) if line.rule != OBSERVE => {
+                let mut rules = lesson.grant.uses.iter();
+                let rule = rules.find(|rule| *rule.place == line.rule)?;
+                self.of(&rule.place).add_call(line, effect, false);
+                return Some(());
+            }
             Effect::Download if self.followed.len() < MOST_HOSTS => {
                 self.followed.insert(line.host.clone()?);
                 return Some(());

@@ -101,7 +101,14 @@ struct HttpTable {
 impl GrantSource {
     /// `declared` are the services of the operator's settings.
     pub fn read(&self, declared: &[Arc<Service>]) -> Result<Grant, Mistake> {
-        let file: GrantFile = toml::from_str(&self.text)?;
+        let file: GrantFile = toml::from_str(&self.text).map_err(|error| {
+            let is_label = error.span().and_then(|span| self.text.get(span)) == Some("label");
+            match is_label && error.message().contains("duplicate key") {
+                true => Mistake::from(error)
+                    .help("beside label = \"...\", write the table as [repo.issue_label]"),
+                false => error.into(),
+            }
+        })?;
         file.read(Filler::new(&self.values), declared)
     }
 }
