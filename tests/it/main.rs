@@ -42,6 +42,7 @@ mod merges;
 mod models;
 mod nodes;
 mod observing;
+mod openapi;
 mod overlap;
 mod page;
 mod push;

@@ -39,6 +39,7 @@ struct WaitingPage {
     reviewer: Reviewer,
     undecided: Vec<Progress>,
     decided: Vec<Progress>,
+    skip: usize,
     next: Option<usize>,
 }
 
@@ -58,6 +59,7 @@ pub(super) async fn list(
         reviewer,
         undecided,
         decided,
+        skip,
         next,
     })
 }
@@ -102,6 +104,11 @@ impl RequestPage {
 
     fn shown_patch(&self) -> Option<&Patch> {
         self.patch.as_ref().ok()?.as_ref()
+    }
+
+    fn moves_a_branch(&self) -> bool {
+        let updates = self.progress.waiting.effect.updates(None);
+        updates.is_some_and(|all| all.iter().any(|update| update.old.is_some()))
     }
 
     fn is_incomplete(&self) -> bool {

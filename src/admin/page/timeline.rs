@@ -16,7 +16,7 @@ use crate::{
 const EFFECTS_A_PAGE: usize = 50;
 const MOST_ATTEMPTS: usize = 100;
 /// The ledger lists a task's unknown forge effects. Others are sought among this many.
-const SEARCHED_EFFECTS: usize = 2000;
+const SEARCHED_EFFECTS: usize = 1000;
 
 pub struct Timeline {
     pub unknown: Vec<Moment>,

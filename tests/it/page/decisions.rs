@@ -107,7 +107,7 @@ fn the_agent_s_text_stays_text() {
 fn a_waiting_push_is_shown_from_its_pack() {
     let forge = GitServer::start();
     let (repo, broker) = (forge.project(), Broker::start(&(forge.service() + REVIEW)));
-    let agent = broker.grant(&(repo.rules() + "approve = true"));
+    let agent = broker.grant(&(repo.rules() + "approve = true\nrewrite = true"));
     agent.clone_repo(&repo);
     let push = format!("push origin HEAD:{BRANCH}");
     agent.ok("cd work; sed -i 's/^200$/two hundred/' src/table; git commit -qam 'Spell it out'");
@@ -134,6 +134,40 @@ fn a_waiting_push_is_shown_from_its_pack() {
         .get(&latest_request(&broker))
         .says("This diff is not complete");
     assert!(!page.says("binary (2 bytes)").text().contains("two hundred"));
+
+    agent.ok("cd work; git reset -q --hard origin/main; git commit -q --allow-empty -m Afresh");
+    agent.git_fails(&format!("{push} -f"), &["approval_required"]);
+    let page = visitor.get(&latest_request(&broker));
+    page.says("rewrites history").says("−<td><code>two hundred");
+}
+
+#[test]
+fn a_diff_that_can_t_be_had_is_said_to_be_missing() {
+    let Some(gitea) = Gitea::find() else { return };
+    let (repo, broker) = (gitea.repo(), Broker::start(&(gitea.service() + REVIEW)));
+    let agent =
+        broker.grant(&(repo.rules() + "[repo.pull_request]\ninto = 'main'\napprove = true"));
+    agent.clone_repo(&repo);
+    let revision = agent.push_work();
+    let open = format!("{JSON} -d '{PULL}' {}/pulls", gitea.api(&repo));
+    agent.curl(&open).refused("approval_required");
+    let (visitor, path) = (
+        Visitor::approver(&broker, "reviewer-1"),
+        latest_request(&broker),
+    );
+    let page = visitor
+        .get(&path)
+        .says(&revision)
+        .says("notes.txt")
+        .says("At last.");
+    assert!(!page.text().contains("checkbox"));
+
+    gitea.send("DELETE", &format!("/repos/{}", repo.name), Value::Null);
+    visitor
+        .get(&path)
+        .is(200)
+        .says("The diff can’t be shown")
+        .says("checkbox");
 }
 
 #[test]

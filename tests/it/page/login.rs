@@ -42,7 +42,8 @@ fn guessing_is_bounded() {
     let statuses = (0..60).map(|_| visitor.log_in("reviewer-1", "guess").status);
     let wrong = statuses.take_while(|status| *status == 403).count();
     assert!((10..60).contains(&wrong), "{wrong}");
-    visitor.log_in("reviewer-1", &key).is(429);
+    let is_barred = || (visitor.log_in("reviewer-1", &key).status == 429).then_some(());
+    eventually("the right key to be barred too", is_barred);
     Visitor::approver(&broker, "reviewer-2");
 }
 

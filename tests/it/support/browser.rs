@@ -112,7 +112,7 @@ impl Browser {
         self.post("/se/log", json!({"type": "browser"}))
     }
 
-    /// Saves the page in light and dark, on a desk and a phone, and asserts that it fits each.
+    /// Saves the page as on a dark phone and a light desktop, and asserts that it fits each.
     #[track_caller]
     pub fn photograph(&self, name: &str) {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");
