@@ -26,4 +26,6 @@ pub mod admin;
 
 pub mod config;
 
+pub mod launch;
+
 pub mod cli;

@@ -73,7 +73,7 @@ operations! {
     backup::BackUp => "/v1/store/backup" -> u64, backup::back_up, "Write the whole ledger to a file; gives the number of records";
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct GrantFile {
     /// For messages only.
     pub name: String,

@@ -14,9 +14,10 @@ use super::{
 };
 use crate::{
     broker::{Broker, GrantError, NewGrant},
+    credential::Offers,
     effect::{Code, TaskName},
     evidence::{EffectView, Summary, TaskView, record::Sealed},
-    grant::{Checked, Mistake},
+    grant::{Checked, Grant, Mistake},
     ingress::reverse::base_url,
     ledger::{EffectId, EffectRecord, Raise, State, Stop},
 };
@@ -26,24 +27,8 @@ pub struct Admin {
     pub environment: Environment,
 }
 
-pub async fn issue(
-    admin: Arc<Admin>,
-    IssueGrant { file, run }: IssueGrant,
-) -> anyhow::Result<IssuedGrant> {
-    let new = admin
-        .broker
-        .issue(file.source.clone(), run)
-        .await
-        .map_err(|error| match error {
-            GrantError::Mistake(mistake) => shown(&mistake, &file),
-            GrantError::Refused(refusal) if refusal.code == Code::UpstreamFailed => {
-                anyhow!(
-                    "{refusal} Check the repository's name and the service's url and credential."
-                )
-            }
-            error => error.into(),
-        })?;
-    Ok(admin.environment.issued(new))
+pub async fn issue(admin: Arc<Admin>, request: IssueGrant) -> anyhow::Result<IssuedGrant> {
+    admin.issue(request, &Offers::new()).await
 }
 
 impl Environment {
@@ -222,6 +207,33 @@ pub async fn raise(admin: Arc<Admin>, request: RaiseBudget) -> anyhow::Result<Ra
 }
 
 impl Admin {
+    pub async fn issue(
+        &self,
+        IssueGrant { file, run }: IssueGrant,
+        offers: &Offers,
+    ) -> anyhow::Result<IssuedGrant> {
+        let new = self
+        .broker
+        .issue_with(file.source.clone(), run, offers)
+        .await
+        .map_err(|error| match error {
+            GrantError::Mistake(mistake) => shown(&mistake, &file),
+            GrantError::Refused(refusal) if refusal.code == Code::UpstreamFailed => {
+                anyhow!(
+                    "{refusal} Check the repository's name and the service's url and credential."
+                )
+            }
+            error => error.into(),
+        })?;
+        Ok(self.environment.issued(new))
+    }
+
+    /// The grant as this broker's settings have it. Only issuing holds it to the ceiling.
+    pub fn read(&self, file: &GrantFile) -> anyhow::Result<Grant> {
+        let grant = file.source.read(self.broker.services());
+        grant.map_err(|mistake| shown(&mistake, file))
+    }
+
     async fn effect(&self, id: EffectId) -> anyhow::Result<EffectRecord> {
         let record = self.broker.ledger().effect(id).await?;
         record.context("there is no such effect; `effects list` shows their ids")

@@ -15,5 +15,6 @@ mod server;
 
 pub use client::Client;
 pub use environment::Environment;
+pub use handlers::Admin;
 pub use page::ReviewListener;
 pub use server::{bind, serve};

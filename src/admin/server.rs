@@ -12,11 +12,9 @@ use axum::{
 use tokio::net::UnixListener;
 
 use super::{
-    Environment,
     api::{self, Operation},
     handlers::Admin,
 };
-use crate::broker::Broker;
 
 /// The caller holds the state folder's lock, so a socket that is already there is a dead broker's.
 pub fn bind(path: &Path) -> anyhow::Result<UnixListener> {
@@ -29,16 +27,8 @@ pub fn bind(path: &Path) -> anyhow::Result<UnixListener> {
     })
 }
 
-pub async fn serve(
-    listener: UnixListener,
-    broker: Arc<Broker>,
-    environment: Environment,
-) -> io::Result<()> {
+pub async fn serve(listener: UnixListener, admin: Arc<Admin>) -> io::Result<()> {
     let routes = api::routes().route("/v1/openapi.json", get(async || Json(api::description())));
-    let admin = Arc::new(Admin {
-        broker,
-        environment,
-    });
     axum::serve(
         listener,
         routes

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Broker, access::Access, ceiling::Terms, session::Share};
 use crate::{
-    credential::Holder,
+    credential::{Holder, Offers},
     dialect::git::read_refs,
     effect::{Refusal, Revision, TaskName, clipped},
     evidence::{Entry, Verdict},
@@ -50,12 +50,23 @@ impl Broker {
         source: GrantSource,
         run: Run,
     ) -> Result<NewGrant, GrantError> {
+        self.issue_with(source, run, &Offers::new()).await
+    }
+
+    /// The grant then uses what is offered, in place of the broker's own credentials.
+    pub async fn issue_with(
+        self: &Arc<Self>,
+        source: GrantSource,
+        run: Run,
+        offers: &Offers,
+    ) -> Result<NewGrant, GrantError> {
         const WHILE_ISSUING: SignedDuration = SignedDuration::from_mins(5);
         let grant = source.read(self.endpoints.services())?;
         // Before any credential is used, and again once the default branches are known.
         self.under_ceiling(&grant, &source.text, false)?;
         self.audit.ready()?;
         let holder = Holder::of(&grant, clock::now() + WHILE_ISSUING);
+        self.borrow(&holder, offers)?;
         let issued = self.issue_checked(source, run, grant, &holder).await;
         issued.inspect_err(|_| holder.end())
     }
@@ -67,7 +78,7 @@ impl Broker {
         mut grant: Grant,
         holder: &Arc<Holder>,
     ) -> Result<NewGrant, GrantError> {
-        self.check_credentials(&grant).await?;
+        self.check_credentials(&grant, holder).await?;
         // Where a branch stands counts as the task's own doing only once its push is settled.
         let task = self
             .reconciled_task(&grant.task, |record| record.effect.act().is_none())
@@ -159,13 +170,13 @@ impl Broker {
     }
 
     /// Reading public repositories takes no credential.
-    async fn check_credentials(&self, grant: &Grant) -> Result<(), Refusal> {
+    async fn check_credentials(&self, grant: &Grant, holder: &Holder) -> Result<(), Refusal> {
         for service in &grant.services {
             let needs_one = !service.is_forge() || grant.repos_on(service).next().is_some();
             if let Some(keyring) = self.endpoints.of(service)?.keyring().filter(|_| needs_one) {
-                keyring.check().await.map_err(|refusal| Refusal {
+                keyring.check_for(holder, service).await.map_err(|refusal| Refusal {
                     next: vec![format!(
-                        "Give it to `effectgate serve`, or set services.{}.credential.",
+                        "Give it to `effectgate run` or `serve`, or set services.{}.credential.",
                         service.name
                     )],
                     ..refusal

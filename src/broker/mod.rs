@@ -26,6 +26,7 @@ mod outgoing;
 mod packages;
 mod payload;
 mod peers;
+mod probe;
 mod protocols;
 mod provenance;
 mod rates;
@@ -67,6 +68,7 @@ pub use explain::{Explainer, Explanation, Finding};
 pub use grants::{GrantError, NewGrant};
 pub use identify::{Caller, Tunnel};
 pub use jobs::{Application, Trusted};
+pub use probe::Probe;
 pub use provenance::{Presented, Provenance};
 pub use relay::Relay;
 pub use supposed::{PushedRef, Supposed};
@@ -161,6 +163,10 @@ impl Broker {
 
     pub fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    pub fn services(&self) -> &[Arc<crate::effect::Service>] {
+        self.endpoints.services()
     }
 
     pub fn ledger(&self) -> &Ledger {

@@ -74,6 +74,10 @@ impl Command {
 }
 
 impl FileArgs {
+    pub fn new(file: PathBuf, values: Vec<(String, String)>) -> Self {
+        Self { file, values }
+    }
+
     pub fn read(&self) -> anyhow::Result<GrantFile> {
         let mut source = GrantSource {
             text: read_text(&self.file)?,

@@ -6,6 +6,7 @@ mod attest;
 mod cases;
 mod check;
 mod describe;
+mod doctor;
 mod effects;
 mod exchange;
 mod explain;
@@ -15,7 +16,9 @@ mod issued;
 mod learn;
 mod listeners;
 mod patch;
+mod quick;
 mod report;
+mod run;
 mod serve;
 mod store;
 mod task;
@@ -27,7 +30,10 @@ use std::{io, path::PathBuf, process::ExitCode};
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use crate::config::{FileKind, Settings};
+use crate::{
+    config::{FileKind, Settings},
+    launch::{self, Lease},
+};
 
 /// An egress proxy that brokers the effects of AI agents.
 #[derive(Parser)]
@@ -42,6 +48,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a command under a grant, with effectgate as its only way out
+    Run(Box<run::Command>),
     /// Run the proxy
     Serve,
     /// Give a task authority, or take it away
@@ -60,8 +68,8 @@ enum Command {
     /// See what waits for approval, reject it, or withdraw an approval
     #[command(subcommand)]
     Approvals(approve::Command),
-    /// Record a check of a revision
-    Attest(attest::Command),
+    /// Run a check of a revision, or record one that was run elsewhere
+    Attest(Box<attest::Command>),
     /// Stop all writes at once, or let them go on
     #[command(subcommand)]
     Writes(writes::Command),
@@ -76,6 +84,8 @@ enum Command {
     Report(report::Command),
     /// Check a signed record offline, and recheck what it says happened
     Verify(verify::Command),
+    /// Prove the set-up: the sandbox, trust, and each credential
+    Doctor(doctor::Command),
     /// Validate a grant, a ceiling or settings
     Check(check::Command),
     /// Say offline what a request would get under a grant, and why
@@ -91,6 +101,9 @@ enum Command {
     Approver(approver::Command),
     /// Print the OpenAPI description of the admin API
     Openapi,
+    /// One of the processes that `run` starts
+    #[command(hide = true)]
+    Stage { name: String },
 }
 
 /// Goes on the record with an operator's act.
@@ -116,31 +129,53 @@ impl Reason {
 }
 
 pub fn main() -> ExitCode {
-    match run(Cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
+    let cli = Cli::parse();
+    // As with `env` and `timeout`, so that it is not taken for the command's own.
+    let failure = if matches!(cli.command, Command::Run(_)) {
+        125
+    } else {
+        1
+    };
+    match run(cli) {
+        Ok(status) => status.into(),
         // Whoever read the output has all that they wanted, as with `| head`.
         Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+            if failure == 1
+                && error
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
         {
             ExitCode::SUCCESS
         }
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            ExitCode::from(failure)
         }
     }
 }
 
-fn run(cli: Cli) -> anyhow::Result<()> {
+fn run(cli: Cli) -> anyhow::Result<u8> {
     let (config, out) = (cli.config.as_deref(), &mut io::stdout());
     let runtime = || {
         tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
     };
-    match cli.command {
+    // These read what earlier runs have left, when the broker of those has long ended.
+    let _lease = match cli.command {
+        Command::Task(_)
+        | Command::Effects(_)
+        | Command::Approve(_)
+        | Command::Approvals(_)
+        | Command::Writes(_) => Lease::unless_unused(&Settings::load(config)?, config)?,
+        _ => None,
+    };
+    let done = match cli.command {
+        Command::Run(command) => return runtime()?.block_on(command.run(config)),
+        Command::Attest(command) => return runtime()?.block_on(command.run(config, out)),
+        Command::Doctor(command) => return runtime()?.block_on(command.run(config, out)),
+        Command::Stage { name } if name == "broker" => serve::run_on_demand(config),
+        Command::Stage { name } => launch::stage(&name),
         Command::Serve => serve::run(Settings::load(config)?, config),
         Command::Grant(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Effects(command) => {
@@ -170,9 +205,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Approvals(command) => {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))
         }
-        Command::Attest(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Check(command) => runtime()?.block_on(command.run(config, out)),
-    }
+    };
+    done.map(|()| 0)
 }
 
 fn print_completions(shell: clap_complete::Shell, out: &mut impl io::Write) -> anyhow::Result<()> {

@@ -3,6 +3,7 @@
 use std::{
     io::IsTerminal,
     net::{Ipv4Addr, SocketAddr},
+    os::{fd::AsFd, unix::net::UnixStream},
     path::Path,
     sync::Arc,
     time::Duration,
@@ -18,13 +19,14 @@ use tokio::{
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    admin::{self, Environment, ReviewListener},
+    admin::{self, Admin, Environment, ReviewListener},
     broker::{Broker, Endpoints, Parts},
-    config::{Commons, Settings},
+    config::{Busy, Commons, Settings},
     credential::mint::Vault,
     effect::shell_word,
     evidence::Audit,
     ingress::{Door, Listener, Proxy, handover, most_connections},
+    launch::host::{Host, Unready},
     ledger::Ledger,
     upstream::{SystemNetwork, Trust},
 };
@@ -33,6 +35,31 @@ use crate::{
 const DRAIN: Duration = Duration::from_secs(8);
 
 pub fn run(settings: Settings, config: Option<&Path>) -> anyhow::Result<()> {
+    run_with(settings, config, None)
+}
+
+/// For the commands that hold leases, of which the first is standard input. It ends with the last.
+pub fn run_on_demand(config: Option<&Path>) -> anyhow::Result<()> {
+    let first = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    // Out of reach of the terminal and the process group of whoever happened to come first.
+    rustix::process::setsid()?;
+    let served = Settings::load(config).and_then(|mut settings| {
+        (settings.listen, settings.advertise) = ("127.0.0.1:0".into(), None);
+        (settings.listeners, settings.review) = (Vec::new(), None);
+        run_with(settings, config, Some(&first))
+    });
+    Ok(match served {
+        Ok(()) => Ok(()),
+        Err(error) if error.is::<Busy>() => Unready::Busy(error.to_string()).tell(&first),
+        Err(error) => Unready::Failed(format!("{error:#}")).tell(&first),
+    }?)
+}
+
+fn run_with(
+    settings: Settings,
+    config: Option<&Path>,
+    first: Option<&UnixStream>,
+) -> anyhow::Result<()> {
     let filter = EnvFilter::builder()
         .with_default_directive(tracing::Level::INFO.into())
         .with_env_var("EFFECTGATE_LOG");
@@ -43,17 +70,26 @@ pub fn run(settings: Settings, config: Option<&Path>) -> anyhow::Result<()> {
         .init();
     let _serving = settings.state.lock()?;
     let runtime = tokio::runtime::Runtime::new()?;
-    let broker = runtime.block_on(serve(&settings, config))?;
+    let (broker, last_lease) = runtime.block_on(serve(&settings, config, first))?;
     // Requests still open leave their audit lines as they are dropped.
     runtime.shutdown_timeout(Duration::from_secs(1));
     broker.flush_audit();
+    // Its holder waits until this process has ended, and so let go of the ledger.
+    std::mem::forget(last_lease);
     Ok(())
 }
 
-async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc<Broker>> {
+async fn serve(
+    settings: &Settings,
+    config: Option<&Path>,
+    first: Option<&UnixStream>,
+) -> anyhow::Result<(Arc<Broker>, Option<UnixStream>)> {
     let review = settings.review.as_ref().map(ReviewListener::bind);
     let review = OptionFuture::from(review).await.transpose()?;
     let proxy = assemble(settings, review.as_ref()).await?;
+    if first.is_some() {
+        rustix::stdio::dup2_stderr(settings.state.open_on_demand_log()?)?;
+    }
     let broker = proxy.broker.clone();
     let listener = TcpListener::bind(&settings.listen).await;
     let listener = listener.with_context(|| {
@@ -67,7 +103,13 @@ async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc
     let mut accepting = super::listeners::open(settings, &proxy, address, &mut environment).await?;
     let offers = admin::bind(&settings.state.handover_socket())?;
     let socket = settings.state.admin_socket();
-    let admin = admin::serve(admin::bind(&socket)?, broker.clone(), environment);
+    let admin = Arc::new(Admin {
+        broker: broker.clone(),
+        environment,
+    });
+    let leases = Host::new(admin.clone(), settings, config, first.is_some())?;
+    let admin = admin::serve(admin::bind(&socket)?, admin);
+    let leases = leases.serve(admin::bind(&settings.state.lease_socket())?, first);
     let (mut interrupt, mut terminate) = (
         signal(SignalKind::interrupt())?,
         signal(SignalKind::terminate())?,
@@ -79,11 +121,15 @@ async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc
         );
         accepting.spawn(review.serve(broker.clone()));
     }
-    greet(settings, config, address);
+    if first.is_none() {
+        greet(settings, config, address);
+    }
     accepting.spawn(handover::serve(proxy.clone(), offers));
     accepting.spawn(proxy.serve(Listener::Tcp(listener), Door::Proxy(None)));
     let housekeeping = tokio::spawn(broker.clone().keep_house());
+    let mut last_lease = None;
     tokio::select! {
+        last = leases => last_lease = Some(last.context("the socket for runs failed")?),
         stopped = admin => stopped.context("the admin socket failed")?,
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
@@ -93,7 +139,7 @@ async fn serve(settings: &Settings, config: Option<&Path>) -> anyhow::Result<Arc
     housekeeping.abort();
     broker.drain(DRAIN).await;
     drop(std::fs::remove_file(socket));
-    Ok(broker)
+    Ok((broker, last_lease))
 }
 
 async fn assemble(

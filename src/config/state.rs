@@ -45,6 +45,15 @@ impl StateDir {
         self.0.join("doors.sock")
     }
 
+    pub fn lease_socket(&self) -> PathBuf {
+        self.0.join("runs.sock")
+    }
+
+    /// Of a broker that a command has started.
+    pub fn on_demand_log(&self) -> PathBuf {
+        self.0.join("broker.log")
+    }
+
     pub fn ca_certificate(&self) -> PathBuf {
         self.0.join("ca.pem")
     }
@@ -112,6 +121,15 @@ impl StateDir {
 
     pub fn open_audit_log(&self) -> anyhow::Result<File> {
         open_private(&self.audit_log(), OpenOptions::new().append(true))
+    }
+
+    /// It starts afresh once it has grown large, since nobody is there to rotate it.
+    pub fn open_on_demand_log(&self) -> anyhow::Result<File> {
+        let log = open_private(&self.on_demand_log(), OpenOptions::new().append(true))?;
+        if log.metadata()?.len() > 1 << 20 {
+            log.set_len(0)?;
+        }
+        Ok(log)
     }
 
     pub fn authority(&self) -> anyhow::Result<Authority> {

@@ -1,11 +1,14 @@
 //! Whom a credential is for: the repositories and rights that it must cover, and for how long.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{renewed::later, serial, unavailable};
+use super::{Loan, renewed::later, serial, unavailable};
 use crate::{
     effect::{Refusal, RepoName, Service},
     grant::{Grant, RepoRule},
@@ -16,6 +19,8 @@ pub struct Holder {
     id: u64,
     repos: Vec<(Arc<str>, RepoName, Rights)>,
     expires_at: Mutex<Timestamp>,
+    /// By service.
+    loans: OnceLock<Vec<(Arc<str>, Loan)>>,
 }
 
 /// What rules allow beyond reading, in the terms in which forges divide their permissions.
@@ -59,12 +64,31 @@ impl Holder {
         Self::new(vec![repo], later(now, Duration::from_secs(10)))
     }
 
+    /// For the operator's own questions to a service.
+    pub fn for_probe(service: &Service, repo: Option<&RepoName>, now: Timestamp) -> Arc<Self> {
+        match repo {
+            Some(repo) => Self::passing(service, repo, now),
+            None => Self::new(Vec::new(), later(now, Duration::from_secs(10))),
+        }
+    }
+
     fn new(repos: Vec<(Arc<str>, RepoName, Rights)>, expires_at: Timestamp) -> Arc<Self> {
         Arc::new(Self {
             id: serial(),
             repos,
             expires_at: expires_at.into(),
+            loans: OnceLock::new(),
         })
+    }
+
+    /// Once, before its first use.
+    pub fn lend(&self, loans: Vec<(Arc<str>, Loan)>) {
+        self.loans.get_or_init(|| loans);
+    }
+
+    pub(super) fn loan(&self, service: &Service) -> Option<&Loan> {
+        let mut loans = self.loans.get()?.iter();
+        Some(&loans.find(|(name, _)| *name == service.name)?.1)
     }
 
     pub fn last_until(&self, expires_at: Timestamp) {

@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Aws, Credential, Known, Mint, Need, Placement, Scrubber, Source, source::Secret};
-use crate::effect::{Refusal, RepoName};
+use secrecy::SecretString;
+
+use super::{
+    Aws, Credential, Holder, Known, Loan, Mint, Need, Placement, Scrubber, Source, source::Secret,
+};
+use crate::effect::{Refusal, RepoName, Service};
 
 pub struct Keyring {
     provider: Provider,
@@ -37,6 +41,25 @@ impl Keyring {
         }
     }
 
+    /// The same, for a holder that may have brought its own.
+    pub async fn check_for(&self, holder: &Holder, service: &Service) -> Result<(), Refusal> {
+        match holder.loan(service) {
+            Some(loan) => loan.credential().map(drop),
+            None => self.check().await,
+        }
+    }
+
+    pub fn borrow(&self, offered: Option<&SecretString>) -> Option<Loan> {
+        match &self.provider {
+            Provider::Static(own) => Loan::new(own, offered),
+            _ => None,
+        }
+    }
+
+    pub fn mints(&self) -> bool {
+        matches!(self.provider, Provider::Minted(_))
+    }
+
     /// `rejected` is one that the service has just answered with 401.
     pub async fn credential(
         &self,
@@ -44,10 +67,13 @@ impl Keyring {
         rejected: Option<&Arc<Credential>>,
     ) -> Result<Arc<Credential>, Refusal> {
         let got = match &self.provider {
-            Provider::Static(secret) => {
-                rejected.inspect(|rejected| secret.discard(rejected));
-                secret.get().await
-            }
+            Provider::Static(secret) => match need.holder.loan(need.service) {
+                Some(loan) => loan.credential(),
+                None => {
+                    rejected.inspect(|rejected| secret.discard(rejected));
+                    secret.get().await
+                }
+            },
             Provider::Minted(mint) => Box::pin(mint.credential(need, rejected)).await,
             Provider::Aws(aws) => {
                 (Box::pin(aws.signer()).await).map(|signer| Arc::new(signer.into()))

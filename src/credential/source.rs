@@ -85,6 +85,16 @@ impl<T: Send + Sync + 'static> Secret<T> {
         }
     }
 
+    pub(super) fn source(&self) -> &Source {
+        &self.reader.source
+    }
+
+    /// Takes `text` as it would its own, but leaves the keeping of it to the caller.
+    pub(super) fn adopt(&self, text: &str) -> Result<(Arc<T>, Remembered), &'static str> {
+        let (value, forms) = (self.reader.parse)(text)?;
+        Ok((value.into(), self.reader.known.learn(forms)))
+    }
+
     pub fn may_change(&self) -> bool {
         !matches!(self.reader.source, Source::Variable(_) | Source::Found(_))
     }

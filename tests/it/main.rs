@@ -54,6 +54,7 @@ mod reconciliation;
 mod record;
 mod refusals;
 mod reverse;
+mod run;
 mod setup;
 mod streaming;
 mod switch;

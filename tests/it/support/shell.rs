@@ -86,7 +86,7 @@ impl Shell {
         }
     }
 
-    pub(super) fn command(&self, script: &str) -> Command {
+    pub fn command(&self, script: &str) -> Command {
         let mut command = isolated("sh", self.dir.path());
         command.args(["-ec", script]).envs(&self.env);
         command

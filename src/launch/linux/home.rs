@@ -1,0 +1,205 @@
+//! The throwaway home: the user's toolchains and harmless settings, and nothing else of theirs.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::ensure;
+use nix::unistd::{User, geteuid};
+
+use super::layout::{Cover, Layout, Place};
+use crate::launch::{INSIDE, Wishes, lookout::CREDENTIAL_FILES, redact, variables::TOOLCHAINS};
+
+/// Below the home. Each holds programs and libraries only.
+const INSTALLED: [&str; 22] = [
+    ".asdf",
+    ".bun/install/global",
+    ".cache/node/corepack",
+    ".gradle/wrapper",
+    ".local/lib",
+    ".local/pipx/venvs",
+    ".local/share/fnm",
+    ".local/share/mise",
+    ".local/share/pipx/venvs",
+    ".local/share/pnpm",
+    ".local/share/uv/python",
+    ".local/share/uv/tools",
+    ".m2/repository",
+    ".nodenv",
+    ".nvm",
+    ".pyenv",
+    ".rbenv",
+    ".rustup",
+    ".sdkman",
+    ".tool-versions",
+    ".volta",
+    "go/pkg/mod",
+];
+
+/// What the programs in a `bin` folder expect beside it.
+const BESIDE_BIN: [&str; 5] = ["include", "lib", "lib64", "libexec", "pyvenv.cfg"];
+
+/// Of package managers: they name the registry, and often a token for it.
+const USERS_SETTINGS: [&str; 3] = [".npmrc", ".config/pip/pip.conf", ".pip/pip.conf"];
+const SYSTEM_SETTINGS: [&str; 4] = [
+    "/etc/npmrc",
+    "/etc/pip.conf",
+    "/usr/etc/npmrc",
+    "/usr/local/etc/npmrc",
+];
+
+pub fn furnish(layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<()> {
+    let account = User::from_uid(geteuid()).ok().flatten();
+    let account = account.and_then(|user| user.dir.canonicalize().ok());
+    let account = account.filter(|home| home.parent().is_some());
+    ensure!(
+        account.as_ref() != Some(&wishes.workspace),
+        "your home can't be the workspace, which the command may read and change; go to the project's folder"
+    );
+    let home = env::home_dir().filter(|home| home.is_absolute() && home.parent().is_some());
+    let mut empty = |home: &PathBuf| {
+        layout.guard(home, Cover::Pinned);
+        layout.show(home, Place::Empty)
+    };
+    account.as_ref().map(&mut empty);
+    let home = home.as_ref().and_then(empty);
+    layout.home = match &home {
+        Some(home) if !layout.is_writable(home) => home.clone(),
+        _ => Path::new(INSIDE).join("home"),
+    };
+    layout.places.insert(layout.home.clone(), Place::Empty);
+    if let Some(home) = &home {
+        bring_from(home, layout);
+    }
+    bring_toolchains(layout, wishes);
+    for path in SYSTEM_SETTINGS.map(Path::new) {
+        redact_in_place(layout, path);
+    }
+    let settings = wishes.git.settings_for_home();
+    let file = layout.home.join(".gitconfig");
+    layout.files.push((file, settings.into()));
+    Ok(())
+}
+
+fn bring_from(home: &Path, layout: &mut Layout) {
+    for name in INSTALLED {
+        layout.show(&home.join(name), Place::Throwaway);
+    }
+    for name in USERS_SETTINGS {
+        if let Ok(text) = fs::read_to_string(home.join(name)) {
+            let copy = (layout.home.join(name), redact::lines(&text).into());
+            layout.files.push(copy);
+        }
+    }
+    // Some CI jobs make the workspace their home.
+    if layout.is_writable(home) {
+        for name in CREDENTIAL_FILES.into_iter().chain([".gitconfig"]) {
+            layout.guard(&home.join(name), Cover::Hidden);
+        }
+        for name in USERS_SETTINGS {
+            redact_in_place(layout, &home.join(name));
+        }
+    }
+    if env::var_os("CARGO_HOME").is_none() {
+        bring_cargo(&home.join(".cargo"), layout);
+    }
+}
+
+fn bring_toolchains(layout: &mut Layout, wishes: &Wishes) {
+    for name in TOOLCHAINS {
+        match env::var_os(name).map(PathBuf::from) {
+            Some(path) if name == "CARGO_HOME" => bring_cargo(&path, layout),
+            Some(path) => bring(&path, layout),
+            None => {}
+        }
+    }
+    let search_path = env::var_os("PATH").unwrap_or_default();
+    for folder in env::split_paths(&search_path).filter(|folder| folder.is_absolute()) {
+        let is_manager = |root: &&Path| INSTALLED.iter().any(|name| root.ends_with(name));
+        if let Some(root) = folder.ancestors().find(is_manager) {
+            bring(root, layout);
+        }
+        let real = folder.canonicalize().unwrap_or_default();
+        // The system's own folders have thousands of links, and seldom one that leads out of them.
+        if real.starts_with("/usr/bin") || real.starts_with("/usr/sbin") {
+            continue;
+        }
+        bring_folder_of_programs(&folder, layout);
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let is_link = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_symlink());
+        // An earlier run may have left a link in the workspace, to whatever it wanted to see.
+        if !layout.is_writable(&real) {
+            (entries.filter(is_link)).for_each(|link| bring_program(&link.path(), layout));
+        }
+    }
+    if let Some(program) = (wishes.program.as_deref()).filter(|path| path.is_absolute())
+        && let Some(folder) = program.parent().and_then(|it| it.canonicalize().ok())
+        && !layout.is_writable(&folder)
+    {
+        bring_program(program, layout);
+    }
+}
+
+/// Without its credentials, and with room for its locks and downloads.
+fn bring_cargo(root: &Path, layout: &mut Layout) {
+    let Ok(real) = root.canonicalize() else {
+        return;
+    };
+    if layout.is_writable(&real) || layout.home.starts_with(&real) {
+        for name in ["credentials", "credentials.toml"] {
+            layout.guard(&real.join(name), Cover::Hidden);
+        }
+        return;
+    }
+    layout.show(root, Place::Empty);
+    for name in ["bin", "git", "registry"] {
+        layout.show(&real.join(name), Place::Throwaway);
+    }
+    let read = |name| fs::read_to_string(real.join(name)).ok();
+    if let Some(text) = read("config").or_else(|| read("config.toml")) {
+        let copy = (real.join("config.toml"), redact::toml(&text).into());
+        layout.files.push(copy);
+    }
+}
+
+fn bring_program(path: &Path, layout: &mut Layout) {
+    use std::os::unix::fs::MetadataExt;
+    let runs = |about: fs::Metadata| about.is_file() && about.mode() & 0o111 != 0;
+    let (Ok(real), true) = (path.canonicalize(), path.metadata().is_ok_and(runs)) else {
+        return;
+    };
+    let packages = (real.ancestors()).filter(|folder| folder.ends_with("node_modules"));
+    match (packages.last(), real.parent()) {
+        (Some(packages), _) => bring(packages, layout),
+        (_, Some(folder)) if folder.ends_with("bin") => bring_folder_of_programs(folder, layout),
+        _ => {}
+    }
+    bring(path, layout);
+}
+
+fn bring_folder_of_programs(folder: &Path, layout: &mut Layout) {
+    bring(folder, layout);
+    if let Some(prefix) = folder.parent().filter(|_| folder.ends_with("bin")) {
+        (BESIDE_BIN.iter()).for_each(|name| bring(&prefix.join(name), layout));
+    }
+}
+
+/// Never a folder that holds a whole home, the workspace or the like.
+fn bring(path: &Path, layout: &mut Layout) {
+    let real = path.canonicalize().unwrap_or_default();
+    let is_kept_apart = |place: &Place| matches!(place, Place::Empty | Place::Writable);
+    let holds_more = (layout.places.range(real.clone()..))
+        .take_while(|(other, _)| other.starts_with(&real))
+        .any(|(_, place)| is_kept_apart(place));
+    let is_the_commands = (path.ancestors().skip(1)).any(|folder| layout.is_writable(folder));
+    if !holds_more && path.is_absolute() && (!is_the_commands || path.starts_with(&layout.home)) {
+        layout.show(path, Place::Throwaway);
+    }
+}
+
+fn redact_in_place(layout: &mut Layout, path: &Path) {
+    if let Ok(text) = fs::read_to_string(path) {
+        layout.guard(path, Cover::Replaced(redact::lines(&text)));
+    }
+}
