@@ -103,6 +103,9 @@ pub struct IssuedGrant {
     /// For each service, its URL at the reverse listener, where `token` is the key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub base_urls: BTreeMap<String, String>,
+    /// What package managers need besides `env`, by its place below the home folder.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
     pub warnings: Vec<String>,
 }
 

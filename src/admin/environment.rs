@@ -17,7 +17,7 @@ const PROXY: [&str; 6] = [
 ];
 
 /// Each replaces the system's roots, so each gets the bundle.
-const BUNDLE: [&str; 7] = [
+const BUNDLE: [&str; 8] = [
     "SSL_CERT_FILE",
     "GIT_SSL_CAINFO",
     "CURL_CA_BUNDLE",
@@ -25,6 +25,7 @@ const BUNDLE: [&str; 7] = [
     "PIP_CERT",
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",
+    "npm_config_cafile",
 ];
 
 #[derive(Clone)]

@@ -40,6 +40,7 @@ impl Environment {
         IssuedGrant {
             env: self.for_grant(&new.grant, &new.token),
             base_urls: base_urls.collect(),
+            files: super::presets::files(&new.grant),
             grant: new.id,
             task: new.grant.task.clone(),
             token: new.token,

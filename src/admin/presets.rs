@@ -1,5 +1,7 @@
 //! Points clients at the services of a grant's presets.
 
+use std::collections::BTreeMap;
+
 use crate::{
     effect::{Service, ServiceKind},
     grant::{Grant, Options, Preset, UseRule},
@@ -73,4 +75,50 @@ fn values(
             model.and_then(|rule| rule.regions.first().cloned()),
         ),
     ]
+}
+
+/// For the package managers that no variable can point at a mirror, by their place below the home folder.
+pub fn files(grant: &Grant) -> BTreeMap<String, String> {
+    let urls = |kind| {
+        let services = grant.uses.iter().map(|rule| &rule.service);
+        services.filter(move |service| service.kind == kind)
+    };
+    let cargo = urls(ServiceKind::Cargo).find(|it| &*it.name == "cargo").map(|service| {
+        let index = toml::Value::from(format!("sparse+{}/", service.url()));
+        format!("[source.crates-io]\nreplace-with = \"effectgate\"\n[source.effectgate]\nregistry = {index}\n")
+    });
+    let maven: Vec<_> = urls(ServiceKind::Maven).map(|it| it.url()).collect();
+    let files = [
+        (".cargo/config.toml", cargo),
+        (".m2/settings.xml", maven_settings(&maven)),
+    ];
+    (files.into_iter())
+        .filter_map(|(path, text)| Some((path.into(), text?)))
+        .collect()
+}
+
+/// The first repository stands in for every one that is not granted.
+fn maven_settings(urls: &[String]) -> Option<String> {
+    let mut urls = urls
+        .iter()
+        .map(|url| url.replace('&', "&amp;").replace('<', "&lt;"));
+    let (main, mut mirrored) = (urls.next()?, "*".to_owned());
+    let (mut repositories, mut plugins) = (String::new(), String::new());
+    for (number, url) in urls.enumerate() {
+        let fields = format!("<id>granted-{number}</id><url>{url}</url>");
+        mirrored += &format!(",!granted-{number}");
+        repositories += &format!("<repository>{fields}</repository>");
+        plugins += &format!("<pluginRepository>{fields}</pluginRepository>");
+    }
+    Some(format!(
+        "<settings>
+  <mirrors><mirror><id>granted</id><url>{main}</url><mirrorOf>{mirrored}</mirrorOf></mirror></mirrors>
+  <profiles><profile><id>granted</id>
+    <repositories>{repositories}</repositories>
+    <pluginRepositories>{plugins}</pluginRepositories>
+  </profile></profiles>
+  <activeProfiles><activeProfile>granted</activeProfile></activeProfiles>
+</settings>
+"
+    ))
 }

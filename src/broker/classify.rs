@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     dialect::{
-        Answer, Call, Combine, Incoming, Lookup, ReadBody, Request, Route, Shape, exchange,
+        Answer, Call, Combine, Incoming, Lookup, ReadBody, Request, Route, Shape, absent, exchange,
         git::Commands, streams::names_websocket,
     },
     effect::{Effect, OWN_HOST, Refusal, RepoName, Service, ServiceKind},
@@ -93,6 +93,9 @@ impl Exchange<'_> {
         };
         if let Some(answer) = exchange::github_app(&incoming, self.trail.began) {
             return Ok(Calls::Local(service.clone(), Effect::TokenExchange, answer));
+        }
+        if let Some((effect, answer)) = absent(&incoming) {
+            return Ok(Calls::Local(service.clone(), effect, answer));
         }
         let sources = &mut Live {
             exchange: self,

@@ -11,9 +11,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::{Broker, Provenance, protocols::ending_with_status, session::Session};
 use crate::{
     dialect::{Answer, Context, Shape, grpc},
-    effect::{Effect, Origin, Refusal, ServiceKind, clipped},
+    effect::{Code, Effect, Origin, Refusal, Service, clipped},
     evidence::{Entry, Footprint, Verdict},
-    grant::Scope,
+    grant::{Preset, Scope},
     ledger::{EffectId, Noted, RefusalNote, clock},
     upstream::{Body, after, full, prefixed},
 };
@@ -114,8 +114,8 @@ impl Trail {
         }
     }
 
-    /// The kind of model API that the request is for, granted or not.
-    fn model_api(&self) -> Option<ServiceKind> {
+    /// The service with a preset that the request is for, granted or not.
+    fn preset_service(&self) -> Option<Arc<Service>> {
         let (origin, path) = (self.origin.as_ref()?, self.uri.path());
         let granted = self
             .session
@@ -124,12 +124,18 @@ impl Trail {
         let mut known = granted.chain(self.broker.endpoints.services());
         let service =
             known.find(|service| service.is_at(origin) && path.starts_with(&service.prefix))?;
-        Some(service.kind).filter(|kind| kind.is_model())
+        Preset::of(service.kind).map(|_| service.clone())
     }
 
-    fn refuse(&mut self, refusal: Refusal) -> Response<Body> {
-        if let Some(kind) = self.model_api() {
-            self.shape = Shape::Model(kind);
+    fn refuse(&mut self, mut refusal: Refusal) -> Response<Body> {
+        if let Some(service) = self.preset_service() {
+            if service.kind.is_model() {
+                self.shape = Shape::Model(service.kind);
+            }
+            if refusal.code == Code::HostNotGranted {
+                let name = service.name.split('+').next().unwrap_or_default();
+                refusal.next = vec![format!("Ask the operator to add \"{name}\" to `use`.")];
+            }
         }
         let context = Context {
             task: self.session.as_ref().map(|session| &session.grant.task),

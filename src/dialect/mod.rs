@@ -43,6 +43,7 @@ pub use call::{
 pub use json::strict_json;
 pub use lookup::{Lookup, Query, USER_AGENT};
 pub use merge::Merges;
+pub use model::absent;
 pub use outcome::{Made, Objects, Proof, Sought, Usual, Voice, Watch, find, is_open, stands};
 pub use rate_limit::{Pause, sent_at};
 pub use request::{Request, drop_hop_headers, media_type};

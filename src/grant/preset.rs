@@ -59,6 +59,9 @@ pub struct Preset {
     /// Holes in `read`, unless a route there is narrower.
     #[serde(deserialize_with = "routes")]
     except: Vec<Route>,
+    /// Answered with 404 and never sent, so that a client's start-up is no refusal.
+    #[serde(deserialize_with = "routes")]
+    pub absent: Vec<Route>,
     /// The query parameters that are passed on. Any other might be a credential.
     pub parameters: Vec<String>,
     tools: Vec<String>,

@@ -4,14 +4,14 @@ mod body;
 mod error;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 
 pub(super) use error::reshape;
 
-use super::{Call, Content, Dialect, Incoming, Outbound, Route, json, preset::as_json};
+use super::{Answer, Call, Content, Dialect, Incoming, Outbound, Route, json, preset::as_json};
 use crate::{
     effect::{Effect, ModelCall, Refusal, ServiceKind, Use, decoded},
-    grant::Listed,
+    grant::{Listed, Preset},
 };
 
 const SCOPE: &str = "It may only run models, list them and count tokens.";
@@ -48,6 +48,17 @@ impl Dialect for ModelApi {
             Ok(finish(call, outbound))
         }))
     }
+}
+
+/// The answer to a request that the preset neither sends nor refuses.
+pub fn absent(incoming: &Incoming<'_>) -> Option<(Effect, Answer)> {
+    let preset = Preset::of(Some(incoming.service.kind).filter(|kind| kind.is_model())?)?;
+    let method = incoming.request.method.as_str();
+    let is_absent = (preset.absent.iter()).any(|route| route.matches(method, incoming.path));
+    is_absent.then(|| {
+        let answer = Answer::new(StatusCode::NOT_FOUND, "application/json", "{}");
+        (Effect::Use(Use::ModelCall(Box::default())), answer)
+    })
 }
 
 /// Google and Amazon name the model in the path, and Vertex the project and location too.
