@@ -11,7 +11,6 @@ mod view;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 pub use key::{PublicKey, RecordKey};
@@ -22,7 +21,7 @@ pub use view::document;
 use crate::{
     credential::Known,
     effect::TaskName,
-    ledger::{Ledger, LedgerError},
+    ledger::{Ledger, LedgerError, clock},
 };
 
 /// `None` if no grant was ever issued for the task.
@@ -32,7 +31,7 @@ pub async fn signed(
     key: RecordKey,
     secrets: Arc<Known>,
 ) -> Result<Option<Sealed>, LedgerError> {
-    let now = Timestamp::now();
+    let now = clock::now();
     let Some((history, detail)) = ledger.history(task, now).await? else {
         return Ok(None);
     };
