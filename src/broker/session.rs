@@ -30,6 +30,8 @@ pub struct Session {
     pub holder: Arc<Holder>,
     expires_at: Timestamp,
     revoked: AtomicBool,
+    /// Why the ceiling does not admit its grant. It lets a tunnel open, and the client see the reason.
+    withheld: Option<Box<Refusal>>,
 }
 
 /// Bounds one task, so that it can't starve the others.
@@ -71,6 +73,9 @@ impl Session {
     }
 
     pub fn check(&self, now: Timestamp) -> Result<(), Refusal> {
+        if let Some(refusal) = &self.withheld {
+            return Err((**refusal).clone());
+        }
         Standing::check(self.expires_at, self.revoked.load(Ordering::SeqCst), now)
     }
 }
@@ -126,7 +131,18 @@ impl Broker {
         let now = clock::now();
         if Standing::check(standing.expires_at, standing.revoked, now).is_ok() {
             let holding = self.still_under_ceiling(&id, &grant, standing.expires_at);
-            standing.expires_at = holding.await?;
+            match holding.await {
+                Ok(ends_at) => standing.expires_at = ends_at,
+                // It is not kept, so that mending the ceiling brings the grant back.
+                Err(refusal) => {
+                    let holder = Holder::of(&grant, now);
+                    let mut session = self.new_session(id, grant.into(), holder, now, true);
+                    if let Some(new) = Arc::get_mut(&mut session) {
+                        new.withheld = Some(refusal.into());
+                    }
+                    return Ok(Some(session));
+                }
+            }
         }
         let holder = Holder::of(&grant, standing.expires_at);
         Ok(Some(self.open_session(
@@ -194,6 +210,7 @@ impl Broker {
             holder,
             expires_at,
             revoked: revoked.into(),
+            withheld: None,
         })
     }
 

@@ -317,6 +317,14 @@ impl Lookup for Given<'_> {
             let (path, root) = (request.uri().path(), self.service.api().1);
             let path = path.strip_prefix(&self.service.prefix).unwrap_or(path);
             let path = path.strip_prefix(root).unwrap_or(path);
+            // With no refs listed, a merge goes by the revision in the pull request.
+            if path.ends_with("/git-upload-pack") {
+                return Ok(Answer {
+                    status: StatusCode::OK,
+                    headers: http::HeaderMap::new(),
+                    body: Bytes::from_static(b"0000"),
+                });
+            }
             let Some(answer) = self.offline.supposed.answers.get(path) else {
                 (self.offline.unanswered.lock()).get_or_insert_with(|| path.to_owned());
                 return Err(Refusal::new(

@@ -40,7 +40,7 @@ pub use store::StoreSettings;
 
 use crate::{
     effect::{Digest, Limits, Origin, Service},
-    grant::{Mistake, Spanned},
+    grant::{Mistake, Places, Spanned},
 };
 
 pub struct Settings {
@@ -124,7 +124,9 @@ impl Settings {
     fn parse(text: &str, folder: &Path) -> Result<Self, Mistake> {
         let mut file: SettingsFile =
             toml::from_str(text).map_err(|error| service::hide_secrets(error, text))?;
-        file.limits.check().map_err(Mistake::anywhere)?;
+        file.limits
+            .check()
+            .map_err(|(place, why)| Places::in_text(text).mistake(&place, why))?;
         for name in service::built_in_names() {
             file.services
                 .entry(Spanned::new(0..0, name.into()))
@@ -174,7 +176,10 @@ pub fn read_text(file: &Path) -> anyhow::Result<String> {
     let text = String::from_utf8(bytes)
         .ok()
         .filter(|text| !text.contains('\0'));
-    text.with_context(|| format!("{} is not UTF-8 text; save it as UTF-8", file.display()))
+    text.with_context(|| {
+        let name = file.display();
+        format!("{name} is not UTF-8 text, but perhaps UTF-16 or Latin-1; save it as UTF-8")
+    })
 }
 
 fn resolve(folder: &Path, path: &Path) -> PathBuf {

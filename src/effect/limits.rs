@@ -116,8 +116,8 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Counts that size a buffer or a queue must be usable as such.
-    pub fn check(&self) -> Result<(), String> {
+    /// Counts that size a buffer or a queue must be usable as such. An error has the key, then why.
+    pub fn check(&self) -> Result<(), (String, String)> {
         for (name, value, most) in [
             ("header_bytes", self.header_bytes, 16 << 20),
             ("header_count", self.header_count, 10_000),
@@ -130,7 +130,9 @@ impl Limits {
             ("forge_requests", self.forge_requests, 1 << 24),
         ] {
             if !(1..=most).contains(&value) {
-                return Err(format!("limits.{name} must be between 1 and {most}"));
+                let place = format!("limits.{name}");
+                let message = format!("{place} must be between 1 and {most}");
+                return Err((place, message));
             }
         }
         Ok(())

@@ -144,17 +144,31 @@ fn in_toml_terms(message: &str) -> String {
     if let Some(key) = message.strip_prefix("missing field ") {
         return format!("the key {key} is missing");
     }
-    let Some((found, expected)) = message.rsplit_once(", expected ") else {
-        return message.to_owned();
-    };
-    let expected = match (expected, found.ends_with(": map")) {
-        ("a sequence", true) => "a list of tables: write the header in double brackets, [[name]]",
-        ("a sequence", false) => "a list, in square brackets",
-        ("u32" | "u64" | "usize", _) => "a whole number, not negative and without quotes",
-        ("a string", _) => "text, in quotes",
-        ("a boolean", _) => "true or false, without quotes",
-        (other, _) if other.starts_with("struct ") => "one table, whose header is like [name]",
-        _ => return message.to_owned(),
+    let (found, expected) = message.split_once(", expected ").unwrap_or((message, ""));
+    let expected = match (found, expected) {
+        ("invalid boolean" | "invalid float" | "string values must be quoted", _) => {
+            return "text needs quotes around it".into();
+        }
+        ("invalid basic string" | "invalid literal string", _) => {
+            return "the closing quote is missing".into();
+        }
+        ("missing escaped value", _) => {
+            return "a backslash starts an escape here; write `/`, or use single quotes".into();
+        }
+        _ if !found.starts_with("invalid type") && !found.starts_with("invalid value") => {
+            return message.into();
+        }
+        ("invalid type: map", _) => {
+            return "no such table fits here: a header that can repeat takes double brackets, as \
+                    [[repo]] does, and any other takes single ones, as [repo.push] does"
+                .into();
+        }
+        (_, "a sequence") => "a list, in square brackets",
+        (_, "u32" | "u64" | "usize") => "a whole number, without quotes and not negative or huge",
+        (_, "a string") => "text, in quotes",
+        (_, "a boolean") => "true or false, without quotes",
+        (_, other) if other.starts_with("struct ") => "a table",
+        (_, other) => other,
     };
     format!("expected {expected}")
 }

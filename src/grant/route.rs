@@ -213,7 +213,8 @@ impl FromStr for Route {
             ));
         }
         let encoded = utf8_percent_encode(path, CONTROLS).to_string();
-        let target = Target::from_text(&encoded).map_err(|refusal| refusal.message)?;
+        let target = Target::from_text(&encoded)
+            .map_err(|_| fault("the path has a dot segment, a backslash or a faulty `%` escape"))?;
         let segments = |path: &str| {
             path.split('/')
                 .skip(1)

@@ -229,6 +229,12 @@ impl Reader<'_> {
         let url = format!("{}{}/", service.origin, service.prefix);
         let remote = Remote::parse(&written);
         let name = match &remote {
+            // The grant's text is stored, and its agent can read it.
+            Some(remote) if !remote.is_ssh && written.contains(['@', '?']) => {
+                let message =
+                    "this URL may hold a secret; write it with no user, password or query";
+                return Err(Mistake::at(text.span(), message).hidden());
+            }
             Some(remote) => remote.repo_on(service).ok_or_else(|| {
                 let message = format!("this URL is not on {}, which is at {url}", service.name);
                 Mistake::at(text.span(), message).hidden()

@@ -80,23 +80,11 @@ pub fn judge(
         peers.cover_reads(&pair, ("mcp.read", McpRule::read_tools), WRITE_TOOLS)?;
         writing.push((peers, WRITE_TOOLS));
     }
-    // The rule has one budget, so one outer rule must cover all its writes.
-    let covered = |wider: &&HttpRule| {
-        let charged = writing.iter().flat_map(|(peers, (_, routes))| {
-            (routes(rule).iter()).filter(|route| peers.charge(route, wider, *routes))
-        });
-        (charged.count(), wider.writes())
-    };
-    let Some(wider) = (peers.fitting().rev().max_by_key(covered)).filter(|_| rule.writes()) else {
-        return Ok(());
-    };
-    let pair = top.at(place, &wider.place);
-    for (peers, (key, routes)) in &writing {
-        pair.each(key, routes(rule), |route| {
-            peers.charge(route, wider, *routes)
-        })?;
-    }
-    charges.add(&pair, budget, wider)
+    let mut payers = peers.gates_of_streams();
+    payers.extend(peers.payer(&writing)?);
+    payers.sort_by_key(|wider| &wider.place);
+    payers.dedup_by_key(|wider| &wider.place);
+    (payers.iter()).try_for_each(|wider| charges.add(&top.at(place, &wider.place), budget, wider))
 }
 
 impl<'a> Peers<'a> {
@@ -184,6 +172,40 @@ impl<'a> Peers<'a> {
             }
         }
         Ok(())
+    }
+
+    /// With `approve`, opening a WebSocket or a tunnel is a write.
+    fn gates_of_streams(&self) -> Vec<&'a HttpRule> {
+        let shares = |wider: &HttpRule| {
+            let overlaps = |own: &Route| wider.websocket.iter().any(|it| own.may_overlap(it));
+            self.rule.tunnel && wider.tunnel || self.rule.websocket.iter().any(overlaps)
+        };
+        let gates = self.wider.iter().copied();
+        Vec::from_iter(gates.filter(|wider| wider.budget.approve && shares(wider)))
+    }
+
+    /// The rule has one budget, so one outer rule must cover all its writes, if it has any.
+    fn payer(&self, writing: &[(Self, List)]) -> Result<Option<&'a HttpRule>, Excess> {
+        let rule = self.rule;
+        let covered = |wider: &&HttpRule| {
+            let charged = writing.iter().flat_map(|(peers, (_, routes))| {
+                (routes(rule).iter()).filter(|route| peers.charge(route, wider, *routes))
+            });
+            (charged.count(), wider.writes())
+        };
+        let writes = writing
+            .iter()
+            .any(|(_, (_, routes))| !routes(rule).is_empty());
+        let Some(wider) = self.fitting().rev().max_by_key(covered).filter(|_| writes) else {
+            return Ok(None);
+        };
+        let pair = self.top.at(&rule.place, &wider.place);
+        for (peers, (key, routes)) in writing {
+            pair.each(key, routes(rule), |route| {
+                peers.charge(route, wider, *routes)
+            })?;
+        }
+        Ok(Some(wider))
     }
 
     /// The outer grant charges a write to its narrowest route, and so must the inner one.

@@ -18,7 +18,7 @@ pub fn judge(pair: &Pair, own: &PushRule, wider: &PushRule) -> Judged {
     } = own;
     let is_admitted = admits(wider.branch.as_str(), branch.as_str());
     pair.need(is_admitted, "branch", || {
-        format!("{branch} is not {}", wider.branch)
+        format!("{branch} does not match {}", wider.branch)
     })?;
     if let Some(pinned) = wider.expect {
         pair.need(*expect == Some(pinned), "expect", || {

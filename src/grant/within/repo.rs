@@ -161,7 +161,17 @@ impl Repos<'_> {
     /// The branch that pull requests and merges go into.
     fn target(&self, pair: &Pair) -> Judged {
         let (into, bound) = (self.own.proposes_into(), self.wider.proposes_into());
-        judge_branch(pair, "into", into, bound)
+        // With no `into`, the outer rule's base is what bounds it.
+        let named = (self.wider.pull_request.iter()).any(|rule| rule.into.is_some());
+        let key = if named {
+            "pull_request.into"
+        } else {
+            "push.base"
+        };
+        judge_branch(pair, "into", into, bound).map_err(|excess| Excess {
+            bound: format!("{}.{key}", self.wider.place),
+            ..excess
+        })
     }
 
     fn items(&self, pair: &Pair, own: &ItemRule, wider: &ItemRule) -> Judged {
@@ -225,7 +235,7 @@ fn judge_branch(pair: &Pair, key: &str, own: Option<Branch>, wider: Option<Branc
             let branch = branch.as_ref();
             branch.map_or("the default branch", Branch::as_str)
         });
-        format!("{own} is not {wider}")
+        format!("{own} does not match {wider}")
     })
 }
 

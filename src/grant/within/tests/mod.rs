@@ -1,7 +1,11 @@
+mod effects;
+mod pairs;
+mod property;
+
 use super::*;
 use crate::{
     effect::{Origin, Service, ServiceKind},
-    grant::GrantSource,
+    grant::{Ceiling, GrantSource},
 };
 
 fn excess(inner: &str, outer: &str) -> Option<String> {
@@ -73,6 +77,29 @@ fn a_repositorys_rules_may_only_narrow() {
             expected,
             "{inner} within {outer}"
         );
+    }
+}
+
+#[test]
+fn a_ceilings_limits_bind_under_either_name_of_the_label_table() {
+    let services = effects::services();
+    let rules = |table, max| {
+        format!(
+            "[[repo]]\nservice = 'forge'\nname = 'a/b'\n{table} = {{ names = ['x'], max = {max} }}"
+        )
+    };
+    let source = GrantSource {
+        text: format!("task = 't'\n{}", rules("label", 3)),
+        values: BTreeMap::new(),
+    };
+    for (table, max, fits) in [
+        ("label", 2, false),
+        ("issue_label", 2, false),
+        ("issue_label", 3, true),
+    ] {
+        let ceiling = Ceiling::read("c", &rules(table, max), &services).unwrap();
+        let checked = source.check("g", &services, Some(&ceiling), jiff::Timestamp::UNIX_EPOCH);
+        assert_eq!(checked.is_ok(), fits, "{table} with {max}");
     }
 }
 
