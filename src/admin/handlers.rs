@@ -13,12 +13,11 @@ use super::{
     },
 };
 use crate::{
-    broker::{Broker, GrantError, NewGrant},
+    broker::{Broker, GrantError},
     credential::Offers,
     effect::{Code, TaskName},
     evidence::{EffectView, Summary, TaskView, record::Sealed},
     grant::{Checked, Grant, Mistake},
-    ingress::reverse::base_url,
     ledger::{EffectId, EffectRecord, Raise, State, Stop},
 };
 
@@ -29,26 +28,6 @@ pub struct Admin {
 
 pub async fn issue(admin: Arc<Admin>, request: IssueGrant) -> anyhow::Result<IssuedGrant> {
     admin.issue(request, &Offers::new()).await
-}
-
-impl Environment {
-    pub(super) fn issued(&self, new: NewGrant) -> IssuedGrant {
-        let base_urls = (self.gateway.iter()).flat_map(|gateway| {
-            let services = new.grant.services.iter();
-            services.map(move |service| (service.name.to_string(), base_url(gateway, service)))
-        });
-        IssuedGrant {
-            env: self.for_grant(&new.grant, &new.token),
-            base_urls: base_urls.collect(),
-            files: super::presets::files(&new.grant),
-            grant: new.id,
-            task: new.grant.task.clone(),
-            token: new.token,
-            expires_at: new.expires_at,
-            attempt: new.attempt,
-            warnings: new.warnings,
-        }
-    }
 }
 
 pub async fn check(admin: Arc<Admin>, CheckGrant(file): CheckGrant) -> anyhow::Result<Checked> {

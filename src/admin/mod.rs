@@ -8,6 +8,7 @@ mod client;
 mod environment;
 pub mod exchange;
 mod handlers;
+mod issued;
 mod openapi;
 mod page;
 mod presets;

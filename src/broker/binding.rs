@@ -1,11 +1,11 @@
 //! Listeners that serve one task, and so ask for no token.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{Broker, session::Session};
 use crate::{
     effect::{Code, Refusal, TaskName},
-    ledger::GrantId,
+    ledger::{GrantId, LedgerError},
 };
 
 #[derive(Clone)]
@@ -38,11 +38,28 @@ impl Broker {
         if let Some(known) = self.sessions.latest.lock().get(task) {
             return Ok(known.clone());
         }
+        Ok(Box::pin(self.load_latest_grant(task)).await?)
+    }
+
+    async fn load_latest_grant(&self, task: &TaskName) -> Result<Option<GrantId>, LedgerError> {
         let _changing = self.sessions.changing.lock().await;
-        let record = Box::pin(self.ledger.task(task.clone())).await?;
+        let record = self.ledger.task(task.clone()).await?;
         let latest = record.and_then(|record| record.latest);
         (self.sessions.latest.lock()).insert(task.clone(), latest.clone());
         Ok(latest)
+    }
+
+    /// Learns of the grants that other nodes issue, for as long as it is polled.
+    pub(super) async fn follow_bound_tasks(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let tasks = Vec::from_iter(self.sessions.latest.lock().keys().cloned());
+            for task in tasks {
+                if self.load_latest_grant(&task).await.is_err() {
+                    self.forget_latest_grant(&task).await;
+                }
+            }
+        }
     }
 
     /// The ledger says which of two grants issued at once is the later, so it is asked again.

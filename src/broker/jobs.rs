@@ -40,6 +40,7 @@ impl Broker {
             Ok(new) => {
                 trail.verdict = Some(Verdict::Allowed);
                 trail.session = self.session(new.id.clone()).await.ok().flatten();
+                trail.answer(Ok(Response::default()));
                 Ok(new)
             }
             Err(refusal) => Err(trail.answer(Err(refusal))),
@@ -59,7 +60,7 @@ impl Broker {
         let identity = trusted.issuer.verify(&token).await?;
         let (rule, source) = first_fitting(&trusted.rules, &identity.claims, &inputs)?;
         trail.rule = Some(rule.place.clone());
-        let made = self.spend(&identity, rule, &inputs).await?;
+        self.spend(&identity, rule, &inputs).await?;
         let run = Run {
             ci_job: job_url(&identity.claims),
             ..Run::default()
@@ -79,7 +80,7 @@ impl Broker {
                     .by(&*rule.place)
             }
         };
-        self.ledger.forget_identities(made).await?;
+        self.ledger.forget_identities(vec![identity.digest]).await?;
         Err(refusal)
     }
 
@@ -88,7 +89,7 @@ impl Broker {
         identity: &Identity,
         rule: &TrustRule,
         inputs: &BTreeMap<String, String>,
-    ) -> Result<Vec<Digest>, Refusal> {
+    ) -> Result<(), Refusal> {
         let spending = Spending {
             token: identity.digest,
             job: job_key(&identity.claims, rule),
@@ -96,13 +97,13 @@ impl Broker {
             valid_until: identity.valid_until,
         };
         let (message, next) = match self.ledger.spend_identity(spending).await? {
-            Spent::Now(made) => return Ok(made),
+            Spent::Now => return Ok(()),
             Spent::Before => (
                 "This token has been exchanged already.",
                 "Keep the task token that it gave, or run the job again.",
             ),
             Spent::OnOtherInputs => (
-                "This job has had a grant for other values.",
+                "This job has asked for other values.",
                 "Give each task a job of its own.",
             ),
         };

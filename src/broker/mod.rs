@@ -180,6 +180,7 @@ impl Broker {
             self.reconcile_in_background(),
             self.expire(),
             self.announce(),
+            self.follow_bound_tasks(),
             self.follow_peers()
         );
     }

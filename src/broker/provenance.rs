@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Broker, classify::Classified, session::Session};
 use crate::{
+    credential::seal::Seals,
     effect::{Code, Origin, Refusal, Service, Target},
     ledger::GrantId,
 };
@@ -27,6 +28,10 @@ pub struct Provenance {
 }
 
 impl Broker {
+    pub fn seals(&self) -> &Arc<Seals> {
+        &self.tokens.seals
+    }
+
     pub(super) async fn presented_session(
         &self,
         shown: &Presented,

@@ -135,7 +135,7 @@ impl ListenerTable {
             });
         }
         if !is_address_and_port(listen) {
-            let message = "expected an address and a port, such as \"127.0.0.1:3129\", or a socket, such as \"unix:agent.sock\"";
+            let message = "expected an address and a port, such as \"127.0.0.1:8080\", or a socket, such as \"unix:agent.sock\"";
             return Err(Mistake::at(self.listen.span(), message));
         }
         match &self.mode {

@@ -14,6 +14,7 @@ mod placed;
 mod range;
 mod renewed;
 mod scrub;
+pub mod seal;
 mod source;
 mod token;
 

@@ -1,12 +1,13 @@
 //! Task tokens: signed JWTs that name a grant, and are worthless anywhere but at the proxy.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation, errors::Error};
 use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::seal::Seals;
 use crate::ledger::GrantId;
 
 const ISSUER: &str = "effectgate";
@@ -27,6 +28,7 @@ pub struct TokenKey {
     signing: EncodingKey,
     verifying: DecodingKey,
     validation: Validation,
+    pub seals: Arc<Seals>,
 }
 
 impl TokenKey {
@@ -39,6 +41,7 @@ impl TokenKey {
             signing: EncodingKey::from_secret(secret)?,
             verifying: DecodingKey::from_secret(secret)?,
             validation,
+            seals: Seals::new(secret).into(),
         })
     }
 

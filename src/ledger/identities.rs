@@ -21,10 +21,9 @@ pub struct Spending {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Spent {
-    /// The records that this made.
-    Now(Vec<Digest>),
+    Now,
     Before,
-    /// The job has had a grant for other values.
+    /// The job has asked for other values.
     OnOtherInputs,
 }
 
@@ -43,7 +42,7 @@ impl Ledger {
             .await
     }
 
-    /// For a token that certainly bought nothing.
+    /// For a token that certainly bought nothing. Its job stays held to its values.
     pub async fn forget_identities(&self, keys: Vec<Digest>) -> Result<()> {
         let forget = move |records: &mut Records<'_>| {
             keys.iter().for_each(|key| records.remove::<Exchanged>(key));
@@ -68,16 +67,14 @@ fn spend(records: &mut Records<'_>, spending: Spending) -> Result<Spent> {
     if records.get::<Exchanged>(&token)?.is_some() {
         return Ok(Spent::Before);
     }
-    let mut made = vec![token];
-    if let Some(job) = spending.job {
-        match records.get::<Exchanged>(&job)? {
-            Some(earlier) if earlier.inputs != inputs => return Ok(Spent::OnOtherInputs),
-            Some(_) => {}
-            None => made.push(job),
-        }
+    if let Some(job) = spending.job
+        && let Some(earlier) = records.get::<Exchanged>(&job)?
+        && earlier.inputs != inputs
+    {
+        return Ok(Spent::OnOtherInputs);
     }
     let keep_until = (spending.valid_until.checked_add(LONGEST_JOB)).unwrap_or(Timestamp::MAX);
-    for &key in &made {
+    for key in std::iter::once(token).chain(spending.job) {
         records.put(
             &key,
             &Exchanged {
@@ -87,5 +84,5 @@ fn spend(records: &mut Records<'_>, spending: Spending) -> Result<Spent> {
             },
         )?;
     }
-    Ok(Spent::Now(made))
+    Ok(Spent::Now)
 }

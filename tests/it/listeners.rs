@@ -1,21 +1,32 @@
 //! The ways in beside the usual proxy. Each leads to the same sequence.
 
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
 
 use effectgate::ingress::handover::{self, Kind};
+use serde_json::json;
+use tokio_tungstenite::tungstenite;
 
 use crate::support::wire::Wire;
 use crate::support::*;
 
 #[test]
 fn a_denied_operation_stays_denied_and_its_twin_works_over_every_listener() {
-    let doors = Doors::with(RULES, numbered());
-    let Api { mock, broker, .. } = &doors.0;
-    let mut expected = Vec::new();
-    for way in doors.ways() {
-        for protocol in ["--http1.0", "--http1.1"] {
+    for scheme in ["https", "http"] {
+        twins_over_every_listener(&format!("{scheme}://{API}"));
+    }
+}
+
+fn twins_over_every_listener(origin: &str) {
+    let mock = Mock::at(origin, API, numbered());
+    let broker = Broker::start(&(mock.service("api") + LISTENERS));
+    let agent = broker.grant(RULES);
+    let (ways, mut expected) = (Way::all(&broker, &agent, origin), Vec::new());
+    for way in &ways {
+        for protocol in way.protocols {
             let write = format!("{protocol} -d {}", way.name);
             let refusal = way.curl(&write, "/v1/refunds");
             let refusal = refusal.refused("request_not_granted").json();
@@ -25,7 +36,8 @@ fn a_denied_operation_stays_denied_and_its_twin_works_over_every_listener() {
             way.curl(protocol, "/v1/../admin")
                 .refused("ambiguous_request");
 
-            way.curl(&write, "/v1/invoices").is(200);
+            let made = way.curl(&write, "/v1/invoices").is(200);
+            assert_eq!(made.head.starts_with("HTTP/2"), protocol.contains('2'));
             way.curl(protocol, "/v1/a%2Fb?page=2").is(200);
             expected.extend(["POST /v1/invoices", "GET /v1/a%2Fb?page=2"]);
         }
@@ -38,11 +50,97 @@ fn a_denied_operation_stays_denied_and_its_twin_works_over_every_listener() {
         assert_eq!(header(&request, "host"), API);
     }
 
-    broker.revoke(&doors.0.agent);
-    for way in doors.ways() {
+    broker.revoke(&agent);
+    for way in &ways {
         way.curl("", "/v1/items").refused("grant_revoked");
     }
     assert_eq!(mock.lines(), expected);
+}
+
+#[test]
+fn only_a_granted_tool_is_called_over_every_listener() {
+    let rules = "[[http]]\nservice = 'api'\nmcp = { path = '/mcp', read = ['search'] }";
+    let result = r#"{"jsonrpc": "2.0", "id": 1, "result": {}}"#;
+    let json = [("content-type", "application/json")];
+    let api = Api::with(LISTENERS, rules, move |_| answer(200, &json, result));
+    let ways = Way::all(&api.broker, &api.agent, &url(""));
+    for way in &ways {
+        let call = |tool: &str| {
+            let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool}});
+            way.curl(&format!("{JSON} -d '{call}'"), "/mcp")
+        };
+        call("delete").stopped(200, "request_not_granted");
+        call("search").is(200);
+    }
+    assert_eq!(api.mock.seen().len(), ways.len());
+}
+
+#[test]
+fn only_a_granted_websocket_opens_over_every_listener() {
+    let origin = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = origin.local_addr().unwrap();
+    let service =
+        format!("[services.api]\nkind = 'http'\nurl = 'http://{API}'\nconnect_to = '{address}'");
+    let broker = Broker::start(&(service + LISTENERS));
+    let agent = broker.grant(&format!("{RULES}websocket = ['/v1/stream']"));
+    // It takes one connection for each way, so a refused one that arrived would fail the last.
+    let echo = std::thread::spawn(move || {
+        for stream in origin.incoming().take(4) {
+            let mut socket = tungstenite::accept(stream.unwrap()).unwrap();
+            let message = socket.read().unwrap();
+            socket.send(message).unwrap();
+        }
+    });
+    let at = broker.listeners();
+    let tcp = |index: usize| TcpStream::connect(&at[index]).unwrap();
+    for (path, is_granted) in [("/v1/other", false), ("/v1/stream", true)] {
+        let (url, mut tunnel) = (format!("ws://{API}{path}"), tcp(0));
+        write!(tunnel, "CONNECT {API}:80 HTTP/1.1\r\n{HOST}\r\n\r\n").unwrap();
+        assert!(Reply::read_head(&mut std::io::BufReader::new(&tunnel)).is_some());
+        let echoed = [
+            echoes(&url, tunnel),
+            echoes(&url, tcp(1)),
+            echoes(&url, UnixStream::connect(&at[2]).unwrap()),
+            echoes(
+                &format!("ws://{}/api{path}?token={}", at[3], agent.token()),
+                tcp(3),
+            ),
+        ];
+        assert_eq!(echoed, [is_granted; 4]);
+    }
+    echo.join().unwrap();
+}
+
+/// False if the handshake is refused.
+fn echoes(url: &str, stream: impl Read + Write) -> bool {
+    let mut socket = match tungstenite::client(url, stream) {
+        Ok((socket, _)) => socket,
+        Err(refusal) => {
+            assert!(refusal.to_string().contains("403"), "{refusal}");
+            return false;
+        }
+    };
+    socket.send("hello".into()).unwrap();
+    socket.read().unwrap() == "hello".into()
+}
+
+#[test]
+fn a_bound_listener_learns_of_a_grant_that_another_node_issues() {
+    let Some(database) = Database::new() else {
+        return;
+    };
+    let mock = Mock::start(API, numbered());
+    let settings = database.setting() + &mock.service("api");
+    let first = Broker::start(&settings);
+    let second = first.peer(&(settings + LISTENERS));
+    let agent = first.grant(RULES);
+    let bound = &Way::all(&second, &agent, &url(""))[2];
+    bound.curl("", "/v1/items").is(200);
+    first.grant(&RULES.replace("GET /v1/**", "GET /v2/**"));
+    eventually("the narrower grant", || {
+        (bound.curl("", "/v1/items").code() == Some("request_not_granted")).then_some(())
+    });
+    bound.curl("", "/v2/items").is(200);
 }
 
 #[test]

@@ -274,7 +274,9 @@ fn it_serves_https_with_the_operators_certificate() {
         "/certs-dev/make . gateway.example.test"
     ));
     let broker = Broker::start_at(site);
-    let client = broker.grant(RULES).with_base_url("api");
+    let agent = broker.grant(RULES);
+    assert!(agent.env["no_proxy"].ends_with(",gateway.example.test"));
+    let client = agent.with_base_url("api");
     let (at, ca) = (&broker.listeners()[0], broker.0.path("ca.pem"));
     let way = format!("--connect-to gateway.example.test:443:{at} --cacert {ca:?} -u x:$KEY");
     let made = client
@@ -288,4 +290,59 @@ fn it_serves_https_with_the_operators_certificate() {
         .curl(&format!("{way} -d x $BASE/v1/refunds"))
         .refused("request_not_granted");
     assert_eq!(mock.writes(), 1);
+}
+
+#[test]
+fn a_registrys_file_links_lead_back() {
+    let files = Mock::start(OTHER, |_| answer(200, &[], "the package"));
+    let registry = Mock::start(API, |request| {
+        let (media_type, page) = match request.uri().path() {
+            "/simple/a/" => (
+                "text/html",
+                format!("<a href=\"https://{OTHER}/a-1.zip?s=1&amp;t=2#sha256=0\">a</a>"),
+            ),
+            "/simple/b/" => (
+                "application/vnd.pypi.simple.v1+json",
+                json!({"files": [{"url": "/simple/b/b-1.zip"}]}).to_string(),
+            ),
+            "/npm/a" => (
+                "application/json",
+                format!(
+                    r#"{{"versions": {{"1": {{"dist": {{"tarball": "https:\/\/{OTHER}\/a\/-\/a-1.tgz"}}}}}}}}"#
+                ),
+            ),
+            "/cargo/config.json" => (
+                "application/octet-stream",
+                json!({"dl": format!("https://{OTHER}/{{crate}}.crate")}).to_string(),
+            ),
+            _ => ("application/zip", "the package".into()),
+        };
+        answer(200, &[("content-type", media_type)], page)
+    });
+    let services = [("pip", "simple"), ("npm", "npm"), ("cargo", "cargo")].map(|(kind, path)| {
+        (registry.declared(kind, kind)).replace(&url(""), &url(&format!("/{path}")))
+    });
+    let broker = Broker::start(&(services.concat() + &files.declared("files", "http") + REVERSE));
+    let agent = broker.grant("use = ['pip', 'npm', 'cargo']");
+    for (service, page) in [
+        ("pip", "a/"),
+        ("pip", "b/"),
+        ("npm", "a"),
+        ("cargo", "config.json"),
+    ] {
+        let client = agent.with_base_url(service);
+        let page = client
+            .curl(&format!("-u x:$KEY $BASE/{page}"))
+            .is(200)
+            .text();
+        let link = page.split('"').find(|text| text.contains("://")).unwrap();
+        let link = link.replace("&amp;", "&").replace("{crate}", "a");
+        assert!(
+            link.starts_with(&format!("http://{}/", broker.listeners()[0])),
+            "{page}"
+        );
+        (client.curl(&format!("-u x:$KEY '{link}'")).is(200)).says("the package");
+    }
+    let fetched = ["GET /a-1.zip?s=1&t=2", "GET /a/-/a-1.tgz", "GET /a.crate"];
+    assert_eq!(files.lines(), fetched);
 }

@@ -9,11 +9,13 @@ use super::{
     documents::Document,
     mounts::{Mounts, split_url},
     rewrite::{rewritten, substitute},
-    seal::{Good, Seals},
 };
 use crate::{
     broker::Provenance,
-    credential::decoded,
+    credential::{
+        decoded,
+        seal::{Good, Seals},
+    },
     dialect::media_type,
     effect::{Origin, Service},
     upstream::{Body, failing},

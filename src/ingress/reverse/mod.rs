@@ -8,7 +8,6 @@ mod key;
 mod links;
 mod mounts;
 mod rewrite;
-mod seal;
 
 use std::sync::Arc;
 
@@ -25,12 +24,12 @@ use super::{
 };
 use crate::{
     broker::{Broker, Caller, Presented},
+    credential::seal::Seals,
     effect::{Origin, Refusal, Service, quoted},
     upstream::{Body, BoxError},
 };
 use links::WayBack;
 use mounts::{Address, Mounts};
-use seal::Seals;
 
 /// Where a CI job trades its identity for a task token.
 pub const EXCHANGE_PATH: &str = "/-/exchange";
@@ -41,7 +40,6 @@ pub type ExchangeDesk =
 
 pub struct Reverse {
     mounts: Arc<Mounts>,
-    seals: Arc<Seals>,
     /// Its address as clients reach it, where a `Host` header would not say.
     advertise: Option<Origin>,
     tls: Option<Arc<ServerConfig>>,
@@ -76,7 +74,6 @@ impl Reverse {
     ) -> Result<Self, BoxError> {
         Ok(Self {
             mounts: Mounts::new(services)?.into(),
-            seals: Seals::new()?.into(),
             advertise,
             tls,
             exchange,
@@ -98,7 +95,8 @@ impl Reverse {
         }
         let key = key::take(&mut head);
         head.extensions.insert(Presented::Key(key));
-        let way_back = gateway.and_then(|gateway| self.readdress(gateway, &mut head));
+        let way_back =
+            gateway.and_then(|gateway| self.readdress(gateway, &mut head, broker.seals()));
         if let Err(refusal) = &way_back {
             head.extensions.insert(refusal.clone());
         }
@@ -123,7 +121,12 @@ impl Reverse {
     }
 
     /// Gives the request the URL and the `Host` that it has upstream.
-    fn readdress(&self, gateway: Origin, head: &mut Parts) -> Result<WayBack, Refusal> {
+    fn readdress(
+        &self,
+        gateway: Origin,
+        head: &mut Parts,
+        seals: &Arc<Seals>,
+    ) -> Result<WayBack, Refusal> {
         let asked = head.uri.path_and_query().map_or("", PathAndQuery::as_str);
         let nowhere = || {
             let path = quoted(head.uri.path());
@@ -138,7 +141,7 @@ impl Reverse {
             seal,
         } = self.mounts.locate(asked).ok_or_else(nowhere)?;
         let url = format!("{origin}{target}");
-        let vouched = seal.and_then(|seal| self.seals.open(seal, &head.method, &url));
+        let vouched = seal.and_then(|seal| seals.open(seal, &head.method, &url));
         let host = HeaderValue::try_from(origin.authority().to_string()).map_err(|_| nowhere())?;
         head.uri = Uri::try_from(url).map_err(|_| nowhere())?;
         head.headers.insert(header::HOST, host);
@@ -147,7 +150,7 @@ impl Reverse {
         }
         Ok(WayBack {
             mounts: self.mounts.clone(),
-            seals: self.seals.clone(),
+            seals: seals.clone(),
             gateway,
             origin,
             target,

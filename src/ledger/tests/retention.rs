@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::support::{Bench, COMMENTS, Verdict, comment, comments, created, id, minute};
 use crate::{
-    effect::Code,
-    ledger::{Intent, State},
+    effect::{Code, Digest},
+    ledger::{Intent, Spending, Spent, State},
 };
 
 impl Bench {
@@ -113,4 +113,20 @@ async fn a_long_history_expires_whole_and_spares_a_task_with_a_like_name() {
     assert!(bench.ledger.effects(long.task()).await.unwrap().is_empty());
     assert_eq!(bench.task("t").await.expired_effects, 300);
     assert_eq!(bench.state("other").await, Some(State::Committed));
+}
+
+#[tokio::test]
+async fn an_identity_token_stays_spent_for_longer_than_it_or_its_job_lasts() {
+    let mut bench = Bench::new().await;
+    let spending = Spending {
+        token: Digest::sha256("token"),
+        job: None,
+        inputs: Digest::sha256(""),
+        valid_until: minute(5),
+    };
+    for (day, expected) in [(0, Spent::Now), (5, Spent::Before), (7, Spent::Now)] {
+        bench.expire_at(day * 24 * 60).await;
+        let spent = bench.ledger.spend_identity(spending.clone()).await;
+        assert_eq!(spent.unwrap(), expected);
+    }
 }

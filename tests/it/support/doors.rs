@@ -1,9 +1,8 @@
 //! Every way in, as curl takes it.
 
-use super::local::server::Handler;
-use super::{API, Agent, Api, Reply, Shell, Site, url};
+use super::{Agent, Reply, Shell, Site};
 
-/// One listener of each kind, for the task `t`, in the order that [`Doors::ways`] reads them.
+/// One listener of each kind, for the task `t`, in the order that [`Way::all`] reads them.
 pub const LISTENERS: &str = "
 [[listeners]]
 kind = 'proxy'
@@ -34,47 +33,43 @@ impl Site {
     }
 }
 
-/// The usual scene for plain HTTP, with [`LISTENERS`].
-pub struct Doors(pub Api);
-
 /// A client with no variables, which knows only its own way in.
 pub struct Way {
     pub name: &'static str,
+    /// The options with which curl speaks each version of HTTP that it can on this way.
+    pub protocols: &'static [&'static str],
     options: String,
     base: String,
     shell: Shell,
 }
 
-impl Doors {
-    #[track_caller]
-    pub fn with(rules: &str, handler: impl Handler) -> Self {
-        Self(Api::with(LISTENERS, rules, handler))
-    }
-
-    pub fn ways(&self) -> Vec<Way> {
-        let (agent, at) = (&self.0.agent, self.0.broker.listeners());
-        let intercepted = |name, options: String| Way {
+impl Way {
+    /// Each way to the service `api` at `origin`, for a broker that has [`LISTENERS`].
+    pub fn all(broker: &Site, agent: &Agent, origin: &str) -> Vec<Self> {
+        // Within TLS curl offers HTTP/1.1 beside HTTP/2, and gets that.
+        const ALL: [&str; 3] = ["--http1.0", "--http1.1", "--http2-prior-knowledge"];
+        let at = broker.listeners();
+        let way = |name, options: String, base: &str| Self {
             name,
+            protocols: if base.starts_with("https:") {
+                &ALL[..2]
+            } else {
+                &ALL
+            },
             options: format!("{options} --cacert {}", agent.ca.display()),
-            base: url(""),
+            base: base.to_owned(),
             shell: Shell::new(),
         };
+        let key = format!("-H 'X-Api-Key: {}'", agent.token());
         vec![
-            intercepted("proxy", format!("-x {}", agent.env["HTTPS_PROXY"])),
-            intercepted("passwordless", format!("-x {}", at[0])),
-            intercepted("transparent", format!("--connect-to {API}:443:{}", at[1])),
-            intercepted("unix", format!("--unix-socket {}", at[2])),
-            Way {
-                name: "reverse",
-                options: format!("-H 'X-Api-Key: {}'", agent.token()),
-                base: format!("http://{}/api", at[3]),
-                shell: Shell::new(),
-            },
+            way("proxy", format!("-px {}", agent.env["HTTPS_PROXY"]), origin),
+            way("passwordless", format!("-px {}", at[0]), origin),
+            way("transparent", format!("--connect-to ::{}", at[1]), origin),
+            way("unix", format!("--unix-socket {}", at[2]), origin),
+            way("reverse", key, &format!("http://{}/api", at[3])),
         ]
     }
-}
 
-impl Way {
     #[track_caller]
     pub fn curl(&self, options: &str, path: &str) -> Reply {
         let (own, base) = (&self.options, &self.base);

@@ -28,7 +28,7 @@ pub use agent::Agent;
 pub use api::{API, Api, HOST, OTHER, RULES, url};
 pub use broker::{Broker, Site};
 pub use browser::Browser;
-pub use doors::{Doors, LISTENERS, REVERSE};
+pub use doors::{LISTENERS, REVERSE, Way};
 pub(crate) use forge::on_each_forge;
 pub use forge::{BRANCH, Forge, GitServer, Repo};
 pub use gitea::{Gitea, token as gitea_token};

@@ -14,7 +14,7 @@ pub struct Reply {
 
 impl Reply {
     /// Reads up to the body of the next final answer. `None` if the input ends first.
-    pub(super) fn read_head(input: &mut impl BufRead) -> Option<Self> {
+    pub fn read_head(input: &mut impl BufRead) -> Option<Self> {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             input.read_line(&mut head).ok().filter(|&read| read > 0)?;

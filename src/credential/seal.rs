@@ -2,13 +2,12 @@
 //!
 //! A seal says only whose request it is, and only for one URL. The grant still decides.
 
-use aws_lc_rs::{error::Unspecified, hmac, rand::SystemRandom};
+use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use http::Method;
 
 use crate::ledger::GrantId;
 
-/// Its key is made at start and never stored, like the links themselves.
 pub struct Seals(hmac::Key);
 
 #[derive(Clone, Copy)]
@@ -19,8 +18,10 @@ pub enum Good {
 }
 
 impl Seals {
-    pub fn new() -> Result<Self, Unspecified> {
-        hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new()).map(Self)
+    /// Derived from the key of task tokens, so that every node opens what any has sealed.
+    pub fn new(secret: &[u8; 32]) -> Self {
+        let own = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), b"sealed links");
+        Self(hmac::Key::new(hmac::HMAC_SHA256, own.as_ref()))
     }
 
     pub fn seal(&self, grant: &GrantId, good: Good, url: &str) -> String {
