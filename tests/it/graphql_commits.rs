@@ -232,3 +232,21 @@ fn of_racing_commits_on_one_head_only_one_is_sent() {
     assert_eq!(codes, ["sent", "stale_revision", "stale_revision"]);
     assert_eq!(scene.github.mock.writes(), before + 1);
 }
+
+#[test]
+fn a_commit_that_waits_has_its_diff_shown() {
+    let Some(mut scene) = Scene::new("") else {
+        return;
+    };
+    scene.agent = GitHub::grant(&scene.broker, &(scene.repo.rules() + "approve = true"));
+    let input = scene.input(&["src/new.rs", "-table"], "one\n");
+    scene.refused(input.clone(), "approval_required");
+    let listed = scene.broker.cli("approvals list");
+    let id = listed.split(' ').next().unwrap();
+    let shown = scene.broker.cli(&format!("approvals show {id}"));
+    for line in ["src/new.rs (nothing -> file)", "+one\n", "-39\n"] {
+        assert!(shown.contains(line), "{shown}");
+    }
+    scene.broker.cli(&format!("approve {id}"));
+    scene.lands(input);
+}
