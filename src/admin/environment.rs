@@ -17,7 +17,7 @@ const PROXY: [&str; 6] = [
 ];
 
 /// Each replaces the system's roots, so each gets the bundle.
-const BUNDLE: [&str; 8] = [
+const BUNDLE: [&str; 9] = [
     "SSL_CERT_FILE",
     "GIT_SSL_CAINFO",
     "CURL_CA_BUNDLE",
@@ -26,6 +26,7 @@ const BUNDLE: [&str; 8] = [
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",
     "npm_config_cafile",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 ];
 
 #[derive(Clone)]

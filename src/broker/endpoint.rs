@@ -416,3 +416,6 @@ fn watch_progress(body: &mut Body) -> Arc<AtomicBool> {
     }
     moved
 }
+
+#[cfg(test)]
+mod tests;

@@ -154,6 +154,36 @@ fn a_token_that_lasts_five_seconds_is_renewed_and_the_older_ones_stay_hidden() {
 }
 
 #[test]
+fn a_push_after_the_clones_token_has_expired_gets_a_new_one() {
+    let tokens = Tokens::default();
+    let (issuer, minted) = (
+        Mock::start(OTHER, issuer(tokens.clone(), 3)),
+        tokens.clone(),
+    );
+    let server = GitServer::behind(move |request| {
+        minted
+            .shown(request)
+            .is_none()
+            .then(|| answer(401, &[], ""))
+    });
+    let settings = format!(
+        "{}[services.forge.credential.oauth2]\n{}token_url = '{TOKEN_URL}'\n\
+         client_id = 'my app'\nclient_secret = {{ file = 'secret' }}",
+        server.mock.declared("forge", "git"),
+        issuer.dialling()
+    );
+    let (broker, repo) = (
+        broker_with(&settings, &[("secret", &secret("a+b"))]),
+        server.repo(),
+    );
+    let agent = broker.grant(&repo.rules());
+    agent.clone_repo(&repo);
+    tokens.await_live(&[]);
+    let pushed = agent.push_work();
+    assert_eq!(repo.tip(BRANCH), Some(pushed));
+}
+
+#[test]
 fn a_token_that_the_service_rejects_is_replaced_within_the_request() {
     let scene = Scene::oauth(3600, "");
     assert_eq!(scene.read(), 0);

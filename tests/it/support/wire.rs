@@ -26,20 +26,24 @@ impl Wire {
 
     /// Shakes hands as `name`, trusting only `ca`.
     pub fn start_tls(self, name: &str, ca: &Path) -> std::io::Result<Tunnel> {
-        let mut roots = RootCertStore::empty();
-        let ca = CertificateDer::from_pem_file(ca).unwrap();
-        roots.add(ca).unwrap();
-        let config = ClientConfig::builder_with_provider(default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+        let config = trusting(ca);
         let name = ServerName::try_from(name.to_owned()).unwrap();
         let mut tls = ClientConnection::new(Arc::new(config), name).unwrap();
         let mut socket = self.0.into_inner();
         tls.complete_io(&mut socket)?;
         Ok(Wire(BufReader::new(StreamOwned::new(tls, socket))))
     }
+}
+
+pub fn trusting(ca: &Path) -> ClientConfig {
+    let mut roots = RootCertStore::empty();
+    let ca = CertificateDer::from_pem_file(ca).unwrap();
+    roots.add(ca).unwrap();
+    ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth()
 }
 
 impl Tunnel {
@@ -115,12 +119,16 @@ impl<S: Read + Write> Wire<S> {
         text
     }
 
+    pub fn into_inner(self) -> S {
+        self.0.into_inner()
+    }
+
     /// Reads answers until the proxy hangs up.
     pub fn replies_until_closed(&mut self) -> Vec<Reply> {
         std::iter::from_fn(|| self.reply()).collect()
     }
 
-    fn take(&mut self, length: usize) -> Option<Vec<u8>> {
+    pub fn take(&mut self, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
         self.0.read_exact(&mut bytes).ok().map(|()| bytes)
     }
