@@ -1,18 +1,49 @@
 //! What gRPC, MCP and HTTP/2 add to the start and the end of a request.
 
-use http::{Version, request::Parts};
+use http::{HeaderMap, HeaderValue, Version, header, request::Parts};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, Limited, StreamBody};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Broker, payload::Payload, sequence::Exchange, trail::Trail};
+use super::{Broker, payload::Payload, sequence::Exchange, stream::RECHECK, trail::Trail};
 use crate::{
-    dialect::{grpc, mcp},
-    effect::{Refusal, Target},
-    upstream::{Body, BoxError, cause},
+    dialect::{Shape, grpc, mcp},
+    effect::{Code, Refusal, Target},
+    ledger::clock,
+    upstream::{Body, BoxError, SendError, cause},
 };
 
 impl Exchange<'_> {
+    /// Such a server may hold back its head until it has something to say.
+    pub fn may_be_a_stream(&self, headers: &HeaderMap) -> bool {
+        let wants_events = |kinds: &HeaderValue| kinds.as_bytes().ends_with(b"event-stream");
+        matches!(self.trail.shape, Shape::Grpc)
+            || headers.get(header::ACCEPT).is_some_and(wants_events)
+    }
+
+    pub async fn while_granted<T>(
+        &self,
+        sending: impl Future<Output = Result<T, SendError>>,
+    ) -> Result<T, SendError> {
+        let mut sending = std::pin::pin!(sending);
+        loop {
+            let sent = tokio::time::timeout(RECHECK, &mut sending).await;
+            match (sent, self.session.check(clock::now())) {
+                (Ok(Ok(answer)), _) => return Ok(answer),
+                (Ok(failed), Ok(())) => return failed,
+                (Err(_), Ok(())) => {}
+                (_, Err(ended)) if matches!(self.trail.shape, Shape::Grpc) => {
+                    return Err(SendError::Lost(ended));
+                }
+                // A 403 would promise that nothing was sent.
+                (_, Err(ended)) => {
+                    let message = format!("The wait for the answer was given up: {ended}");
+                    return Err(SendError::Lost(Refusal::new(Code::UpstreamFailed, message)));
+                }
+            }
+        }
+    }
+
     /// A stream takes a connection to the upstream, so it counts as one of its task's.
     pub fn seat_stream(&self, head: &Parts) -> Result<Option<OwnedSemaphorePermit>, Refusal> {
         if head.version != Version::HTTP_2 {

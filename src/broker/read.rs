@@ -32,7 +32,12 @@ impl Exchange<'_> {
         let headers = std::mem::take(&mut outgoing.headers);
         self.trail.sending();
         let dispatch = outgoing.dispatch(Purpose::Read, Patience::Response);
-        let sent = outgoing.send(headers, self.payload, "", dispatch).await;
+        let may_wait_long = self.may_be_a_stream(&headers);
+        let sending = outgoing.send(headers, self.payload, "", dispatch);
+        let sent = match may_wait_long {
+            true => Box::pin(self.while_granted(sending)).await,
+            false => sending.await,
+        };
         self.trail.sent = !matches!(sent, Err(SendError::Unsent(_)));
         let mut response = sent?;
         self.notice_fetch(permit.scope(), &outgoing);

@@ -154,7 +154,16 @@ impl ServiceTable {
             .or_else(|| preset::usual_url(preset?, self.credential.is_some()));
         let url = self.url.or(usual.map(|url| Spanned::new(name.span(), url)));
         let url = url.ok_or_else(|| missing("url"))?;
-        let (origin, prefix) = base_url(url.get_ref()).map_err(|why| {
+        if kind == ServiceKind::Tcp && self.credential.is_some() {
+            let message = "nothing in a tunnel is read, so no credential can be put into it";
+            return Err(Mistake::at(name.span(), message));
+        }
+        let read = if kind == ServiceKind::Tcp {
+            tcp_url
+        } else {
+            base_url
+        };
+        let (origin, prefix) = read(url.get_ref()).map_err(|why| {
             let mistake = Mistake::at(url.span(), why);
             if url.get_ref().contains(['@', '?', '#']) {
                 mistake.hidden()
@@ -194,6 +203,16 @@ impl ServiceTable {
             credential: declared.or(implied),
         })
     }
+}
+
+/// The origin is the one that a CONNECT to it names.
+fn tcp_url(text: &str) -> Result<(Origin, String), &'static str> {
+    let authority = text
+        .strip_prefix("tcp://")
+        .filter(|rest| rest.contains(':'));
+    let origin = authority.and_then(|authority| Origin::parse(true, authority).ok());
+    let why = "expected a host and a port, such as \"tcp://db.example.com:5432\"";
+    Ok((origin.ok_or(why)?, String::new()))
 }
 
 /// In the order in which `gh` and `glab` try them.

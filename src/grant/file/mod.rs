@@ -130,8 +130,8 @@ impl GrantFile {
         file.http
             .iter()
             .try_for_each(|table| reader.add_http(table))?;
-        (file.http.iter()).try_for_each(|table| reader.check_tunnel(table))?;
         let uses = reader.uses(&file.uses, &file.preset)?;
+        (file.http.iter()).try_for_each(|table| reader.check_tunnel(table))?;
         let read_public = file
             .read_public
             .iter()

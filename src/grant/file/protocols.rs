@@ -1,5 +1,7 @@
 //! The keys of an `[[http]]` rule that are for other protocols: `websocket`, `mcp` and `tunnel`.
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -92,9 +94,17 @@ impl Reader<'_> {
             let why = "nothing in a tunnel is inspected, so its rule can have no routes or tools";
             return Err(mistake(why.into()));
         }
-        let routed = self.http.iter().filter(|rule| !rule.tunnel);
-        let declared = (self.declared.iter()).filter(|other| other.kind != ServiceKind::Tcp);
-        let mut inspected = declared.chain(routed.map(|rule| &rule.service));
+        let is_tunnelled = |other: &Arc<Service>| {
+            let mut rules = self
+                .http
+                .iter()
+                .filter(|rule| rule.service == *other)
+                .peekable();
+            other.kind == ServiceKind::Tcp
+                || rules.peek().is_some() && rules.all(|rule| rule.tunnel)
+        };
+        let known = self.declared.iter().chain(&self.services);
+        let mut inspected = known.filter(|other| !is_tunnelled(other));
         match inspected.find(|other| would_bypass(service, other)) {
             Some(other) => Err(mistake(format!(
                 "this tunnel would be a way around the inspection of {}",

@@ -141,10 +141,7 @@ fn scene() -> (Raw, Broker, Agent) {
 fn a_client_that_offers_only_h2_is_served_with_scrubbed_trailers() {
     let (origin, broker, agent) = scene();
     let redirected = wire::Wire::connect(&broker.listeners()[1]);
-    for client in [
-        Client::through(&agent),
-        Client::on(redirected, &agent, API),
-    ] {
+    for client in [Client::through(&agent), Client::on(redirected, &agent, API)] {
         let keyed = || post("/v1/invoices").header("idempotency-key", "one");
         for request in [get("/v1/items"), post("/v1/search"), keyed()] {
             let reply = client.ask(request).is(200);
@@ -255,10 +252,7 @@ fn a_connection_is_idle_only_without_streams_and_pings_do_not_keep_it() {
         RULES,
         numbered(),
     );
-    let (busy, held) = (
-        Client::through(&api.agent),
-        api.mock.stall(Fault::None),
-    );
+    let (busy, held) = (Client::through(&api.agent), api.mock.stall(Fault::None));
     let waiting = busy.send(post("/v1/search"));
     held.wait();
     busy.ask(get("/v1/a")).is(200);
@@ -270,6 +264,17 @@ fn a_connection_is_idle_only_without_streams_and_pings_do_not_keep_it() {
     });
     drop(held);
     busy.finish(waiting).unwrap().is(200);
+}
+
+#[test]
+fn the_wait_for_a_streams_head_ends_with_its_grant() {
+    let api = Api::start();
+    let (client, held) = (Client::through(&api.agent), api.mock.stall(Fault::None));
+    let waiting = client.send(post("/v1/search").header("accept", "text/event-stream"));
+    held.wait();
+    api.broker.revoke(&api.agent);
+    let reply = client.finish(waiting).unwrap();
+    reply.stopped(502, "upstream_failed").says("grant_revoked");
 }
 
 #[test]

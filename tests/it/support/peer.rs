@@ -12,9 +12,7 @@ pub fn python(script: &str) -> Option<String> {
         return None;
     };
     let root = env!("CARGO_MANIFEST_DIR");
-    Some(format!(
-        "'{bin}/python' '{root}/tests/clients/{script}'"
-    ))
+    Some(format!("'{bin}/python' '{root}/tests/clients/{script}'"))
 }
 
 /// A script's `serve`, as [`API`]. It prints its ports, and then a line for each call.
