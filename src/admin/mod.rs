@@ -11,7 +11,7 @@ mod handlers;
 mod issued;
 mod openapi;
 mod page;
-mod presets;
+pub mod presets;
 mod server;
 
 pub use client::Client;

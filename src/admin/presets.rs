@@ -85,7 +85,7 @@ pub fn files(grant: &Grant) -> BTreeMap<String, String> {
     };
     let cargo = urls(ServiceKind::Cargo).find(|it| &*it.name == "cargo").map(|service| {
         let index = toml::Value::from(format!("sparse+{}/", service.url()));
-        format!("[source.crates-io]\nreplace-with = \"effectgate\"\n[source.effectgate]\nregistry = {index}\n")
+        format!("[source.crates-io]\nreplace-with = \"effectgate\"\n[registries.effectgate]\nindex = {index}\n")
     });
     let maven: Vec<_> = urls(ServiceKind::Maven).map(|it| it.url()).collect();
     let files = [

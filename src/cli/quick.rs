@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::{
     admin::api::GrantFile,
-    config::Settings,
+    config::{Settings, registries},
     effect::{Branch, Service, TaskName},
     grant::GrantSource,
     launch::git::Git,
@@ -36,7 +36,7 @@ pub(super) struct QuickGrant {
     /// Grant comments on this issue
     #[arg(long, value_name = "NUMBER", requires = "repo", value_parser = number)]
     issue: Option<u64>,
-    /// Grant a preset, such as anthropic or npm
+    /// Grant a preset, such as anthropic or npm. NAME=URL gives a public registry's address
     #[arg(long = "use", value_name = "NAME", value_delimiter = ',')]
     presets: Vec<String>,
     /// The task that this is an attempt of [default: from the repository, the branch and the CI run]
@@ -67,7 +67,7 @@ impl QuickGrant {
             text += "ttl = \"${ttl}\"\n";
         }
         if !self.presets.is_empty() {
-            text += &format!("use = {}\n", toml::Value::try_from(&self.presets)?);
+            text += &uses(&self.presets, settings, &mut values)?;
         }
         if let Some(repo) = &self.repo {
             let service = self.service.clone();
@@ -104,6 +104,31 @@ impl QuickGrant {
             _ => once("run"),
         }
     }
+}
+
+/// `use`, and an address for each registry that the broker has none for.
+fn uses(
+    presets: &[String],
+    settings: &Settings,
+    values: &mut BTreeMap<String, String>,
+) -> anyhow::Result<String> {
+    let (declared, mut names, mut tables) = (settings.declared(), Vec::new(), String::new());
+    for (number, preset) in presets.iter().enumerate() {
+        let (name, url) = match preset.split_once('=') {
+            Some((name, url)) => (name, Some(url.to_owned())),
+            None if declared.iter().any(|service| *service.name == **preset) => (&**preset, None),
+            None => (&**preset, registries::default_url(preset)),
+        };
+        if let Some(url) = url {
+            values.insert(format!("url{number}"), url);
+            tables += &format!(
+                "[preset.{}]\nurl = \"${{url{number}}}\"\n",
+                toml::Value::from(name)
+            );
+        }
+        names.push(name);
+    }
+    Ok(format!("use = {}\n{tables}", toml::Value::try_from(names)?))
 }
 
 fn once(purpose: &str) -> String {

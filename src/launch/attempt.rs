@@ -140,6 +140,7 @@ impl Job<'_> {
             program: program.map(|path| self.start.join(path)),
             private,
             origins: std::mem::take(&mut outline.origins),
+            files: std::mem::take(&mut outline.files),
             trust: self.grant.is_some().then(trust).transpose()?,
             limits: self.limits,
             shares_terminal: signals::shares_terminal(streams),

@@ -1,12 +1,17 @@
 //! What must be known of a grant to build its sandbox, before an attempt is spent on it.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    admin::presets,
     effect::{Origin, Service},
-    grant::{Grant, RepoRule},
+    grant::{Grant, Options, RepoRule, UseRule},
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -17,6 +22,8 @@ pub struct Outline {
     pub lines: Vec<String>,
     /// The names of the services whose credentials it may need.
     pub services: Vec<String>,
+    /// For package managers, by their place below the home folder.
+    pub files: BTreeMap<String, String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,6 +56,7 @@ impl Outline {
             origins: Vec::from_iter(BTreeSet::from_iter(origins)),
             forges: forges.collect(),
             lines: lines(grant),
+            files: presets::files(grant),
             services: declared.map(|service| service.name.to_string()).collect(),
         }
     }
@@ -78,12 +86,21 @@ fn lines(grant: &Grant) -> Vec<String> {
         ),
         false => format!("{}: its listed routes, to read", rule.service.name),
     });
-    let uses = (grant.uses.iter())
-        .map(|rule| format!("{}: use, at {}", rule.service.name, rule.service.origin));
+    let uses = grant.uses.iter().map(use_line);
     let public = (grant.read_public.iter())
         .map(|service| format!("{}: read public repositories", service.name));
     let repos = grant.repos.iter().map(repo_line);
     repos.chain(public).chain(uses).chain(http).collect()
+}
+
+fn use_line(rule: &UseRule) -> String {
+    let what = match &rule.options {
+        Options::Model(model) => format!("up to {} calls", model.calls.limit),
+        Options::Registry => "download packages".into(),
+        Options::Jira(_) if rule.budgets().is_empty() => "read its listed issues".into(),
+        Options::Jira(_) => "read and change its listed issues".into(),
+    };
+    format!("{}: {what}, at {}", rule.service.name, rule.service.origin)
 }
 
 fn repo_line(repo: &RepoRule) -> String {

@@ -1,6 +1,9 @@
 //! What a sandbox is asked to be, in terms that fit any system.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +21,8 @@ pub struct Wishes {
     pub private: Private,
     /// Where a connection leads to the broker.
     pub origins: Vec<Address>,
+    /// For package managers, by their place below the home folder.
+    pub files: BTreeMap<String, String>,
     pub trust: Option<Trust>,
     pub limits: Limits,
     pub shares_terminal: bool,

@@ -16,6 +16,23 @@ use crate::{
 /// Of each kind. They go into the audit log, and are compared with each other.
 const MOST_NAMES: usize = 64;
 
+/// The keys that no other spelling may hide.
+const DECISIVE: [&str; 13] = [
+    "container",
+    "definition",
+    "fallbacks",
+    "file_id",
+    "file_url",
+    "image_url",
+    "mcp_servers",
+    "model",
+    "source",
+    "tools",
+    "type",
+    "url",
+    "web_search_options",
+];
+
 type Object = Map<String, Value>;
 
 struct Walk {
@@ -208,7 +225,13 @@ fn snake_case(key: &str) -> String {
         follows_word = character.is_lowercase() || character.is_ascii_digit();
         name.extend(character.to_uppercase().flat_map(char::to_lowercase));
     }
-    name
+    let is_letter = |byte: &u8| *byte != b'_';
+    let decisive = DECISIVE.iter().find(|it| {
+        it.bytes()
+            .filter(is_letter)
+            .eq(name.bytes().filter(is_letter))
+    });
+    decisive.map_or(name, |it| (*it).to_owned())
 }
 
 /// As much of a name as is recorded. No real one is longer.

@@ -148,7 +148,7 @@ impl Reader<'_> {
             }
             _ if has_own => return Ok(services),
             (_, Some(preset)) if preset.kind().is_registry() => format!(
-                "the broker has no address for {name}: set `url` in [services.{name}] of its settings, or in [preset.{name}] here"
+                "the broker has no address for {name}: set `url` in [services.{name}] of its settings or in [preset.{name}] here, or give `run` --use {name}=URL"
             ),
             (_, Some(_)) => format!(
                 "the broker has no address for {name}: set `url` in [services.{name}] of its settings"

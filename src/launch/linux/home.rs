@@ -76,6 +76,9 @@ pub fn furnish(layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<()> {
     for path in SYSTEM_SETTINGS.map(Path::new) {
         redact_in_place(layout, path);
     }
+    for (name, text) in &wishes.files {
+        point_at_registry(name, text, layout);
+    }
     let settings = wishes.git.settings_for_home();
     let file = layout.home.join(".gitconfig");
     layout.files.push((file, settings.into()));
@@ -161,6 +164,29 @@ fn bring_cargo(root: &Path, layout: &mut Layout) {
         let copy = (real.join("config.toml"), redact::toml(&text).into());
         layout.files.push(copy);
     }
+}
+
+/// Cargo's file goes where its home is, on top of the user's own settings.
+fn point_at_registry(name: &str, text: &str, layout: &mut Layout) {
+    let Some(file) = name.strip_prefix(".cargo/") else {
+        return layout.files.push((layout.home.join(name), text.into()));
+    };
+    let moved = env::var_os("CARGO_HOME").and_then(|root| Path::new(&root).canonicalize().ok());
+    let moved = moved.filter(|root| matches!(layout.places.get(root), Some(Place::Empty)));
+    let path = moved.map_or_else(|| layout.home.join(name), |root| root.join(file));
+    let copy = layout.files.iter().rfind(|(copied, _)| *copied == path);
+    let copy = copy.and_then(|(_, copy)| toml::from_slice(copy).ok());
+    let mut settings: toml::Table = copy.unwrap_or_default();
+    for (key, mut granted) in text.parse::<toml::Table>().unwrap_or_default() {
+        match (
+            settings.get_mut(&key).and_then(toml::Value::as_table_mut),
+            granted.as_table_mut(),
+        ) {
+            (Some(own), Some(granted)) => own.extend(std::mem::take(granted)),
+            _ => drop(settings.insert(key, granted)),
+        }
+    }
+    layout.files.push((path, settings.to_string().into()));
 }
 
 fn bring_program(path: &Path, layout: &mut Layout) {

@@ -109,6 +109,7 @@ fn openai_runs_and_fetches_only_what_is_granted() {
                 json!({"input": [{"type": "additional_tools", "tools": [{"type": "namespace", "tools": [mcp]}]}]}),
             ),
             ("tools", json!({"web_search_options": {}})),
+            ("tools", json!({"toOlS": [mcp]})),
             ("tools", json!({"model": "claude-s-search-preview"})),
             ("urls", json!({"input": file})),
             ("urls", json!({"type": "tool_use", "input": file})),

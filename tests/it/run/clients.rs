@@ -83,11 +83,9 @@ fn runtimes_and_package_managers_work(who: Who) {
     let (api, registry) = (Mock::start(API, numbered()), registry());
     let services = [("pip", "simple"), ("npm", "npm"), ("cargo", "crates")].map(|(kind, path)| {
         let dialling = registry.dialling();
-        format!(
-            "[services.own-{kind}]\nkind = '{kind}'\nurl = 'https://{REGISTRY}/{path}'\n{dialling}"
-        )
+        format!("[services.{kind}]\nkind = '{kind}'\nurl = 'https://{REGISTRY}/{path}'\n{dialling}")
     });
-    let rules = format!("use = ['own-pip', 'own-npm', 'own-cargo']\n{RULES}");
+    let rules = format!("use = ['pip', 'npm', 'cargo']\n{RULES}");
     let desk = Desk::new(who, &(api.service("api") + &services.concat()), &rules);
     let script = format!(
         r#"python3 -c 'import urllib.request as u; u.urlopen("https://{API}/v1/python")'
@@ -95,7 +93,8 @@ fn runtimes_and_package_managers_work(who: Who) {
         test "$NODE_USE_ENV_PROXY $YARN_HTTPS_PROXY" = "1 $HTTPS_PROXY"
         pip install -q --disable-pip-version-check --target . tiny; python3 -c 'import tiny'
         echo {{}} > package.json; npm install --silent --no-audit --no-update-notifier tiny; node -e 'require("tiny")'
-        cargo init -q --lib --name own; echo 'tiny = {{ version = "1", registry = "own-cargo" }}' >> Cargo.toml; cargo check -q"#
+        cargo init -q --lib --name own; echo 'tiny = "1"' >> Cargo.toml; cargo check -q
+        sed -i 's/^tiny.*/tiny = {{ version = "1", registry = "cargo" }}/' Cargo.toml; cargo check -q"#
     );
     // The toolchain lies below the home, in a mount that only this test sees.
     let sysroot = std::path::Path::new(env!("CARGO"))
@@ -200,7 +199,7 @@ fn a_real_agent_completes_a_streamed_turn() {
         &format!("[services.anthropic]\n{}", mock.dialling()),
         "",
     );
-    let line = "ANTHROPIC_API_KEY=$CANARY effectgate run --use anthropic --ttl 1m -- pinned-claude -p Hello";
+    let line = "ANTHROPIC_API_KEY=$CANARY effectgate run --use anthropic --ttl 1m --fail-on-refusal -- pinned-claude -p Hello";
     assert_eq!(desk.outside(line), "All done.");
     let request = mock.seen().pop().unwrap();
     assert_eq!(header(&request, "x-api-key"), *CANARY);
