@@ -163,7 +163,12 @@ fn http<'g>(
         path,
     );
     chosen.map(Into::into).ok_or_else(|| {
-        let granted = listed(rules().flat_map(|rule| rule.read.iter().chain(&rule.write)));
+        let routes = rules().flat_map(|rule| rule.read.iter().chain(&rule.write));
+        let servers = rules().flat_map(|rule| &rule.mcp);
+        let servers = servers.map(|mcp| format!("use MCP at {}", mcp.endpoint.path()));
+        let sockets = rules().flat_map(|rule| &rule.websocket);
+        let sockets = sockets.map(|route| format!("open a WebSocket at {}", route.path()));
+        let granted = listed(routes.map(Route::to_string).chain(servers).chain(sockets));
         let (path, name) = (quoted(path), &service.name);
         let place = rules().next().map_or("http", |rule| &rule.place);
         Refusal::not_granted(format!(

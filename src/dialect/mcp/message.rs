@@ -10,11 +10,13 @@ use crate::{
 };
 
 const MEMBERS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
+const MOST_ID_BYTES: usize = 1024;
+const MOST_SUBSCRIPTIONS: usize = 1000;
 
 /// The id that an answer must carry: only a request has one.
 pub fn id(message: &Value) -> Option<&Value> {
     let id = message.get("method").and(message.get("id"));
-    id.filter(|id| id.is_string() || id.is_number())
+    id.filter(|id| id.is_number() || id.as_str().is_some_and(|id| id.len() <= MOST_ID_BYTES))
 }
 
 pub fn read(request: &Request, message: &Value) -> Result<McpMessage, Refusal> {
@@ -32,7 +34,9 @@ pub fn read(request: &Request, message: &Value) -> Result<McpMessage, Refusal> {
     };
     let is_call = subject == McpSubject::Tool;
     if is_call && id(message).is_none() {
-        return Err(malformed("calls a tool, but has no id"));
+        return Err(malformed(
+            "calls a tool, but has no id that an answer could carry",
+        ));
     }
     check_mirrors(request, method, (subject, &names))?;
     Ok(McpMessage {
@@ -68,11 +72,13 @@ fn named(method: &str, params: &Value) -> Result<(McpSubject, Vec<String>), Refu
             match member(member(params, "notifications")?, "resourceSubscriptions")? {
                 Value::Null => Ok((McpSubject::Session, Vec::new())),
                 Value::Array(uris) if uris.is_empty() => Ok((McpSubject::Session, Vec::new())),
-                Value::Array(uris) => {
+                Value::Array(uris) if uris.len() <= MOST_SUBSCRIPTIONS => {
                     let uris = uris.iter().map(text).collect::<Result<_, _>>()?;
                     Ok((McpSubject::Resource, uris))
                 }
-                _ => Err(malformed("does not list its resources")),
+                _ => Err(malformed(&format!(
+                    "needs a list of at most {MOST_SUBSCRIPTIONS} resources"
+                ))),
             }
         }
         _ if is_of_the_session(method) => Ok((McpSubject::Session, Vec::new())),
@@ -94,7 +100,7 @@ fn is_of_the_session(method: &str) -> bool {
 fn member<'v>(object: &'v Value, key: &str) -> Result<&'v Value, Refusal> {
     let folded = |text: &str| text.to_uppercase().to_lowercase();
     let mut keys = object.as_object().into_iter().flat_map(|all| all.keys());
-    match keys.find(|other| *other != key && other.len() < 99 && folded(other) == folded(key)) {
+    match keys.find(|other| *other != key && folded(other) == folded(key)) {
         Some(other) => Err(malformed(&format!("spells `{key}` as {}", quoted(other)))),
         None => Ok(&object[key]),
     }

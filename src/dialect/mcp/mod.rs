@@ -11,9 +11,11 @@ use serde_json::{Value, value::RawValue};
 pub use reply::{applied, refused};
 
 use super::{Call, Content, Outbound, Request, Route, Shape, json};
-use crate::effect::{Effect, McpMessage, McpSubject, Refusal};
+use crate::effect::{Code, Effect, McpMessage, McpSubject, Refusal};
 
 const MOST_IN_BATCH: usize = 100;
+/// A batch's messages wait in memory. A single one is sent from the spool.
+const MOST_BATCH_BYTES: usize = 1 << 20;
 
 pub fn classify(request: &Request) -> Route {
     if request.method == Method::POST {
@@ -60,16 +62,23 @@ fn shape(body: &Value) -> Shape {
 /// Each message of a batch is an effect of its own, and is sent by itself.
 fn posted(request: &Request, body: &[u8], parsed: &Value) -> Result<Route, Refusal> {
     let Value::Array(batch) = parsed else {
-        return call(request, body, parsed).map(Route::Call);
+        return call(request, Content::Client(Bytes::new()), parsed).map(Route::Call);
     };
-    if !(1..=MOST_IN_BATCH).contains(&batch.len()) {
-        let message = format!("A batch must hold between 1 and {MOST_IN_BATCH} messages.");
-        return Err(Refusal::ambiguous(message));
+    if !(1..=MOST_IN_BATCH).contains(&batch.len()) || body.len() > MOST_BATCH_BYTES {
+        let message = format!(
+            "A batch must hold 1 to {MOST_IN_BATCH} messages, in at most {MOST_BATCH_BYTES} bytes."
+        );
+        return Err(Refusal::new(Code::TooLarge, message).next("Send each message by itself."));
     }
     let texts: Vec<&RawValue> = serde_json::from_slice(body)
         .map_err(|error| Refusal::ambiguous(format!("The batch can't be read: {error}.")))?;
-    let calls = (texts.iter().zip(batch))
-        .map(|(text, parsed)| call(request, text.get().as_bytes(), parsed));
+    let calls = (texts.iter().zip(batch)).map(|(text, parsed)| {
+        call(
+            request,
+            Content::Built(text.get().to_owned().into()),
+            parsed,
+        )
+    });
     let ids = Vec::from_iter(batch.iter().map(|one| message::id(one).cloned()));
     Ok(Route::Several(
         calls.collect::<Result<_, _>>()?,
@@ -78,7 +87,7 @@ fn posted(request: &Request, body: &[u8], parsed: &Value) -> Result<Route, Refus
 }
 
 /// The text is sent as it came, since parsing would round its large numbers.
-fn call(request: &Request, text: &[u8], parsed: &Value) -> Result<Call, Refusal> {
+fn call(request: &Request, text: Content, parsed: &Value) -> Result<Call, Refusal> {
     let effect = Effect::Mcp(message::read(request, parsed)?);
     let mut headers = request.headers.clone();
     headers.remove(header::CONTENT_ENCODING);
@@ -87,7 +96,7 @@ fn call(request: &Request, text: &[u8], parsed: &Value) -> Result<Call, Refusal>
     headers.insert(header::CONTENT_TYPE, kind);
     let outbound = Outbound {
         headers: Some(headers),
-        ..Outbound::as_asked(request, Content::Built(Bytes::copy_from_slice(text)))
+        ..Outbound::as_asked(request, text)
     };
     let id = message::id(parsed).cloned().unwrap_or_default();
     Ok(Call::new(effect, outbound).voiced(reply::Replying { id }))

@@ -55,7 +55,7 @@ fn unary_and_streaming_calls_pass_scrubbed_and_another_is_refused() {
 }
 
 #[test]
-fn a_write_is_judged_by_its_grpc_status_and_replayed_with_its_trailers() {
+fn a_write_is_judged_by_its_grpc_status_and_can_be_replayed() {
     let Some(scene) = Scene::start() else { return };
     for _ in 0..2 {
         assert_eq!(scene.call(443, "Put apples key-1"), "apples");
