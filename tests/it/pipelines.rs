@@ -182,9 +182,7 @@ fn pygithub_follows_the_urls_in_githubs_answers() {
     };
     let repo = github.repo();
     github.furnish(&repo);
-    let mut site = Site::new(&(github.service() + REVERSE));
-    site.0.env.insert("GH_TOKEN".into(), CANARY.clone());
-    let broker = Broker::start_at(site);
+    let broker = github.broker_with(REVERSE);
     let rules = repo.read_rules() + "[repo.comment]\non = [2]";
     let client = GitHub::grant(&broker, &rules).with_base_url("github");
     let comment = |issue: u32| {

@@ -240,9 +240,7 @@ fn github_is_laid_out_as_an_enterprise_server() {
     };
     let repo = github.repo();
     github.furnish(&repo);
-    let mut site = Site::new(&(github.service() + REVERSE));
-    site.0.env.insert("GH_TOKEN".into(), CANARY.clone());
-    let broker = Broker::start_at(site);
+    let broker = github.broker_with(REVERSE);
     let client = GitHub::grant(&broker, &repo.read_rules()).with_base_url("github");
     client.ok(&format!("git clone -q {}", remote(&client, &repo)));
     let ask =

@@ -81,7 +81,12 @@ impl GitHub {
 
     #[track_caller]
     pub fn broker(&self) -> Broker {
-        let mut site = Site::new(&self.service());
+        self.broker_with("")
+    }
+
+    #[track_caller]
+    pub fn broker_with(&self, settings: &str) -> Broker {
+        let mut site = Site::new(&(self.service() + settings));
         site.0.env.insert("GH_TOKEN".into(), CANARY.clone());
         Broker::start_at(site)
     }
