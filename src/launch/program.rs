@@ -77,6 +77,7 @@ impl Program {
             Err(error) => return Ok(self.not_started(&error, false)),
         };
         drop(command);
+        let relay = relay.with_the_terminals()?;
         let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let pid = pid.context("the command has no process id")?;
         let send = |signal| {

@@ -10,7 +10,7 @@ use rustix::process::{Signal, getpgrp};
 use tokio::signal::unix::{self, SignalKind};
 
 const FROM_KEYBOARD: [Signal; 2] = [Signal::INT, Signal::QUIT];
-const OTHERS: [Signal; 4] = [Signal::HUP, Signal::TERM, Signal::USR1, Signal::USR2];
+const REQUESTS: [Signal; 3] = [Signal::TERM, Signal::USR1, Signal::USR2];
 
 pub struct Relay {
     arrivals: Vec<(Signal, unix::Signal)>,
@@ -25,13 +25,26 @@ pub fn shares_terminal(streams: &[OwnedFd]) -> bool {
 impl Relay {
     /// From now on none of these signals ends this process.
     pub fn new(streams: &[OwnedFd]) -> io::Result<Self> {
-        let listen =
-            |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
-        let all = FROM_KEYBOARD.into_iter().chain(OTHERS);
-        Ok(Self {
-            arrivals: all.map(listen).collect::<io::Result<_>>()?,
-            shares_terminal: shares_terminal(streams),
-        })
+        let arrivals = Vec::new();
+        let shares_terminal = shares_terminal(streams);
+        Self {
+            arrivals,
+            shares_terminal,
+        }
+        .with(&REQUESTS)
+    }
+
+    /// Only once the command's parent has started, so that it ignores what `nohup` has us ignore.
+    pub fn with_the_terminals(self) -> io::Result<Self> {
+        self.with(&FROM_KEYBOARD)?.with(&[Signal::HUP])
+    }
+
+    fn with(mut self, signals: &[Signal]) -> io::Result<Self> {
+        for signal in signals {
+            let arrivals = unix::signal(SignalKind::from_raw(signal.as_raw()))?;
+            self.arrivals.push((*signal, arrivals));
+        }
+        Ok(self)
     }
 
     pub async fn during<T>(mut self, work: impl Future<Output = T>, pass_on: impl Fn(i32)) -> T {

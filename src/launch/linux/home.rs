@@ -45,9 +45,10 @@ const USERS_SETTINGS: [&str; 3] = [".npmrc", ".config/pip/pip.conf", ".pip/pip.c
 const SYSTEM_SETTINGS: [&str; 4] = [
     "/etc/npmrc",
     "/etc/pip.conf",
+    "/etc/xdg/pip/pip.conf",
     "/usr/etc/npmrc",
-    "/usr/local/etc/npmrc",
 ];
+const INSTALLATIONS_SETTINGS: [&str; 2] = ["etc/npmrc", "pip.conf"];
 
 pub fn furnish(layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<()> {
     let account = User::from_uid(geteuid()).ok().flatten();
@@ -78,6 +79,17 @@ pub fn furnish(layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<()> {
     }
     for (name, text) in &wishes.files {
         point_at_registry(name, text, layout);
+    }
+    // CI jobs write the registry's token into the project's own file.
+    let projects = wishes.workspace.join(".npmrc");
+    let has_token = |text: String| {
+        text.lines()
+            .any(|line| line.contains("_auth") && !line.contains("${"))
+    };
+    if fs::read_to_string(&projects).is_ok_and(has_token)
+        && !wishes.git.has_committed(&wishes.workspace, &projects)
+    {
+        redact_in_place(layout, &projects);
     }
     let settings = wishes.git.settings_for_home();
     let file = layout.home.join(".gitconfig");
@@ -208,6 +220,8 @@ fn bring_folder_of_programs(folder: &Path, layout: &mut Layout) {
     bring(folder, layout);
     if let Some(prefix) = folder.parent().filter(|_| folder.ends_with("bin")) {
         (BESIDE_BIN.iter()).for_each(|name| bring(&prefix.join(name), layout));
+        (INSTALLATIONS_SETTINGS.iter())
+            .for_each(|name| redact_in_place(layout, &prefix.join(name)));
     }
 }
 

@@ -200,7 +200,10 @@ impl Layout {
 
     fn protect_the_systems(&mut self, wishes: &Wishes) {
         let secrets = SYSTEM_SECRETS.map(PathBuf::from).into_iter();
-        for path in secrets.chain(closed_to_others()).chain(bound_sockets()) {
+        for path in secrets
+            .chain(closed_to_others("/etc".as_ref()))
+            .chain(bound_sockets())
+        {
             self.guard(&path, Cover::Hidden);
         }
         let mut replace = |path: &str, text: &str| {
@@ -240,9 +243,9 @@ fn steps(path: &Path) -> Vec<PathBuf> {
     steps
 }
 
-/// What in /etc the caller can read only for being who they are, such as /etc/shadow for root.
-fn closed_to_others() -> Vec<PathBuf> {
-    let (mut closed, mut folders) = (Vec::new(), vec![PathBuf::from("/etc")]);
+/// What the caller can read only for being who they are, such as /etc/shadow for root.
+fn closed_to_others(root: &Path) -> Vec<PathBuf> {
+    let (mut closed, mut folders) = (Vec::new(), vec![root.to_owned()]);
     while let Some(folder) = folders.pop() {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         for entry in entries.filter(|entry| !entry.file_type().is_ok_and(|kind| kind.is_symlink()))
@@ -270,7 +273,21 @@ fn bound_sockets() -> Vec<PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
+
+    #[test]
+    fn what_others_cannot_read_is_found() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("ssh")).unwrap();
+        for (name, mode) in [("ssh/key", 0o640), ("ssh/key.pub", 0o644), ("ssh", 0o755)] {
+            let path = root.path().join(name);
+            drop(fs::write(&path, ""));
+            fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+        }
+        assert_eq!(closed_to_others(root.path()), [root.path().join("ssh/key")]);
+    }
 
     #[test]
     fn a_guarded_file_is_pinned_along_every_link_that_leads_to_it() {

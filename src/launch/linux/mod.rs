@@ -109,7 +109,7 @@ impl Sandbox {
 
     /// When this returns, no process is left inside.
     pub async fn run(&self, program: Program, streams: [OwnedFd; 3]) -> anyhow::Result<Ending> {
-        let signals = signals::Relay::new(&streams)?;
+        let signals = signals::Relay::new(&streams)?.with_the_terminals()?;
         let streams = streams.each_ref().map(AsFd::as_fd);
         self.channel.send(&Order::Start(program), &streams)?;
         let channel = self.channel.clone();
