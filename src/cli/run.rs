@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Context;
-use clap::Args;
+use clap::{ArgGroup, Args};
 
 use super::{describe::RunArgs, grant::FileArgs, quick::QuickGrant};
 use crate::{
@@ -23,12 +23,12 @@ use crate::{
 const REFUSED: u8 = 3;
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("authority").args(["grant", "repo", "presets"]).required(true).multiple(true))]
 #[command(after_help = "Example:
   effectgate run --repo acme/parser --branch agent/fix-1234 --issue 1234 --use anthropic -- claude -p 'fix #1234'")]
 pub(super) struct Command {
     /// The grant to run under
     #[arg(long, value_name = "FILE", conflicts_with = "QuickGrant")]
-    #[arg(required_unless_present_any = ["repo", "presets"])]
     grant: Option<PathBuf>,
     /// Fill ${NAME} in the grant's strings, as a literal
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = super::grant::assignment, requires = "grant")]

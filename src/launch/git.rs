@@ -107,14 +107,17 @@ impl Git {
         output_of(&mut command).map(|listed| entries(&listed))
     }
 
-    /// Whether the file is in the index just as it is on disk.
+    /// Whether the file is in the index just as it is on disk. No hook or filter is run to tell.
     pub fn has_committed(&self, workspace: &Path, file: &Path) -> bool {
-        let list = |which: &str| {
-            let arguments = ["--literal-pathspecs", "ls-files", which, "--"].map(OsStr::new);
-            let listed = self.output(workspace, arguments.into_iter().chain([file.as_os_str()]));
-            listed.is_ok_and(|listed| !listed.is_empty())
+        let ask = |question: [&str; 3]| {
+            let plainly = ["-c", "core.fsmonitor=", "--literal-pathspecs"].iter();
+            let words = plainly.chain(&question).map(OsStr::new);
+            self.output(workspace, words.chain([file.as_os_str()])).ok()
         };
-        file.is_file() && list("--cached") && !list("--modified")
+        let is_staged = |id: String| {
+            ask(["ls-files", "--stage", "--"]).is_some_and(|listed| listed.contains(id.trim()))
+        };
+        file.is_file() && ask(["hash-object", "--no-filters", "--"]).is_some_and(is_staged)
     }
 
     pub fn settings_for_home(&self) -> String {

@@ -15,9 +15,9 @@ pub const JAVA_PASSWORD: &str = "changeit";
 
 pub struct Trust {
     /// The broker's certificate, and then the system's.
-    pub bundle: String,
+    bundle: String,
     authority: String,
-    pub java_store: Vec<u8>,
+    java_store: Vec<u8>,
 }
 
 impl Trust {

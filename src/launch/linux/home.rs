@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -86,7 +87,7 @@ pub fn furnish(layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<()> {
         text.lines()
             .any(|line| line.contains("_auth") && !line.contains("${"))
     };
-    if fs::read_to_string(&projects).is_ok_and(has_token)
+    if read(&projects, layout).is_some_and(has_token)
         && !wishes.git.has_committed(&wishes.workspace, &projects)
     {
         redact_in_place(layout, &projects);
@@ -102,7 +103,7 @@ fn bring_from(home: &Path, layout: &mut Layout) {
         layout.show(&home.join(name), Place::Throwaway);
     }
     for name in USERS_SETTINGS {
-        if let Ok(text) = fs::read_to_string(home.join(name)) {
+        if let Some(text) = read(&home.join(name), layout) {
             let copy = (layout.home.join(name), redact::lines(&text).into());
             layout.files.push(copy);
         }
@@ -137,21 +138,18 @@ fn bring_toolchains(layout: &mut Layout, wishes: &Wishes) {
         }
         let real = folder.canonicalize().unwrap_or_default();
         // The system's own folders have thousands of links, and seldom one that leads out of them.
-        if real.starts_with("/usr/bin") || real.starts_with("/usr/sbin") {
+        if real.starts_with("/usr/bin")
+            || real.starts_with("/usr/sbin")
+            || layout.is_misleading(&folder)
+        {
             continue;
         }
         bring_folder_of_programs(&folder, layout);
         let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
         let is_link = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_symlink());
-        // An earlier run may have left a link in the workspace, to whatever it wanted to see.
-        if !layout.is_writable(&real) {
-            (entries.filter(is_link)).for_each(|link| bring_program(&link.path(), layout));
-        }
+        (entries.filter(is_link)).for_each(|link| bring_program(&link.path(), layout));
     }
-    if let Some(program) = (wishes.program.as_deref()).filter(|path| path.is_absolute())
-        && let Some(folder) = program.parent().and_then(|it| it.canonicalize().ok())
-        && !layout.is_writable(&folder)
-    {
+    if let Some(program) = &wishes.program {
         bring_program(program, layout);
     }
 }
@@ -161,7 +159,7 @@ fn bring_cargo(root: &Path, layout: &mut Layout) {
     let Ok(real) = root.canonicalize() else {
         return;
     };
-    if layout.is_writable(&real) || layout.home.starts_with(&real) {
+    if layout.is_writable(&real) || layout.is_misleading(root) || layout.home.starts_with(&real) {
         for name in ["credentials", "credentials.toml"] {
             layout.guard(&real.join(name), Cover::Hidden);
         }
@@ -171,7 +169,7 @@ fn bring_cargo(root: &Path, layout: &mut Layout) {
     for name in ["bin", "git", "registry"] {
         layout.show(&real.join(name), Place::Throwaway);
     }
-    let read = |name| fs::read_to_string(real.join(name)).ok();
+    let read = |name| read(&real.join(name), layout);
     if let Some(text) = read("config").or_else(|| read("config.toml")) {
         let copy = (real.join("config.toml"), redact::toml(&text).into());
         layout.files.push(copy);
@@ -202,9 +200,9 @@ fn point_at_registry(name: &str, text: &str, layout: &mut Layout) {
 }
 
 fn bring_program(path: &Path, layout: &mut Layout) {
-    use std::os::unix::fs::MetadataExt;
     let runs = |about: fs::Metadata| about.is_file() && about.mode() & 0o111 != 0;
-    let (Ok(real), true) = (path.canonicalize(), path.metadata().is_ok_and(runs)) else {
+    let is_program = path.metadata().is_ok_and(runs) && !layout.is_misleading(path);
+    let (Ok(real), true) = (path.canonicalize(), is_program) else {
         return;
     };
     let packages = (real.ancestors()).filter(|folder| folder.ends_with("node_modules"));
@@ -232,14 +230,18 @@ fn bring(path: &Path, layout: &mut Layout) {
     let holds_more = (layout.places.range(real.clone()..))
         .take_while(|(other, _)| other.starts_with(&real))
         .any(|(_, place)| is_kept_apart(place));
-    let is_the_commands = (path.ancestors().skip(1)).any(|folder| layout.is_writable(folder));
-    if !holds_more && path.is_absolute() && (!is_the_commands || path.starts_with(&layout.home)) {
+    if !holds_more && path.is_absolute() {
         layout.show(path, Place::Throwaway);
     }
 }
 
 fn redact_in_place(layout: &mut Layout, path: &Path) {
-    if let Ok(text) = fs::read_to_string(path) {
+    if let Some(text) = read(path, layout) {
         layout.guard(path, Cover::Replaced(redact::lines(&text)));
     }
+}
+
+fn read(path: &Path, layout: &Layout) -> Option<String> {
+    let is_sound = path.is_file() && !layout.is_misleading(path);
+    is_sound.then(|| fs::read_to_string(path).ok())?
 }

@@ -1,9 +1,9 @@
 //! Decides what the command sees of the file system. What is not named here is not there.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Component, Path, PathBuf},
 };
 
@@ -15,7 +15,7 @@ use super::{
     survey::{self, Survey},
     sweep::Watch,
 };
-use crate::launch::{INSIDE, Wishes, git};
+use crate::launch::{INSIDE, Wishes, git, trust::BUNDLE};
 
 const SYSTEM: [&str; 14] = [
     "/bin",
@@ -78,6 +78,8 @@ pub enum Cover {
     /// By a copy that may be changed, and is thrown away.
     Diverted(String),
     Replaced(String),
+    /// By this other file of the sandbox.
+    Like(PathBuf),
     Hidden,
 }
 
@@ -120,7 +122,10 @@ pub fn draw_up(wishes: &Wishes) -> anyhow::Result<(Layout, Watch)> {
 impl Layout {
     /// Makes `path` lead where it does on the host, and gives that place. `None` if there is none.
     pub fn show(&mut self, path: &Path, place: Place) -> Option<PathBuf> {
-        let real = path.canonicalize().ok()?;
+        let real = path
+            .canonicalize()
+            .ok()
+            .filter(|_| !self.is_misleading(path))?;
         for step in steps(path) {
             if let Ok(target) = step.read_link() {
                 self.places.entry(step).or_insert(Place::Link(target));
@@ -138,8 +143,19 @@ impl Layout {
     }
 
     fn must_show(&mut self, path: &Path, place: Place) -> anyhow::Result<PathBuf> {
-        let shown = self.show(&std::path::absolute(path)?, place);
+        let path = &std::path::absolute(path)?;
+        ensure!(
+            !self.is_misleading(path),
+            "{} passes a link that a command may have made; give the real path",
+            path.display()
+        );
+        let shown = self.show(path, place);
         shown.with_context(|| format!("{} can't be found", path.display()))
+    }
+
+    /// An earlier command may have left a link in the workspace, to whatever it wanted to see.
+    pub fn is_misleading(&self, path: &Path) -> bool {
+        (steps(path).iter()).any(|step| self.is_writable(step) && step.is_symlink())
     }
 
     pub fn place_of(&self, real: &Path) -> Option<&Place> {
@@ -213,7 +229,9 @@ impl Layout {
         replace("/etc/resolv.conf", "nameserver 127.0.0.1\n");
         replace("/etc/gitconfig", "");
         if let Some(trust) = &wishes.trust {
-            (SYSTEM_ROOTS.iter()).for_each(|path| replace(path, &trust.bundle));
+            for path in SYSTEM_ROOTS {
+                self.cover(path.into(), Cover::Like(Path::new(INSIDE).join(BUNDLE)));
+            }
             self.files.extend(trust.files());
         }
     }
@@ -262,12 +280,11 @@ fn closed_to_others(root: &Path) -> Vec<PathBuf> {
 
 /// A read-only mount does not stop anyone from connecting to a socket in it.
 fn bound_sockets() -> Vec<PathBuf> {
-    use std::os::unix::fs::FileTypeExt;
     let table = fs::read("/proc/net/unix").unwrap_or_default();
     let table = String::from_utf8_lossy(&table);
     let paths = (table.lines()).filter_map(|line| Some(Path::new(&line[line.find(" /")? + 1..])));
     let is_socket = |path: &&Path| (path.metadata()).is_ok_and(|it| it.file_type().is_socket());
-    let paths = std::collections::BTreeSet::from_iter(paths).into_iter();
+    let paths = BTreeSet::from_iter(paths).into_iter();
     paths.filter(is_socket).map(Into::into).collect()
 }
 

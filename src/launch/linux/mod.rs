@@ -23,7 +23,7 @@ use std::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::process::CommandExt,
     },
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command},
     sync::Arc,
 };
@@ -36,10 +36,10 @@ use crate::ingress::handover::Kind;
 use channel::Channel;
 use init::Order;
 
-const NO_NAMESPACES: &str = "the command can't be isolated here. That takes Linux 5.11 or later with \
-    user namespaces. On Ubuntu: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. In Docker: \
-    `--security-opt` with seccomp=unconfined, apparmor=unconfined and systempaths=unconfined. If \
-    something else already confines the command, pass --no-isolation. The cause";
+const HOW_TO_ALLOW: &str = "Isolation takes Linux 5.11 or later, with user namespaces.
+  On Ubuntu: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+  In Docker: --security-opt with seccomp=unconfined, apparmor=unconfined and systempaths=unconfined
+  If something else already confines the command, pass --no-isolation to `run`.";
 
 /// A sandbox that stands ready for its command. Dropping it ends all that runs inside.
 pub struct Sandbox {
@@ -80,7 +80,9 @@ impl Sandbox {
             channel.send(&plan, &[])?;
             answer()
         };
-        let mut transparent = build().context(NO_NAMESPACES)?;
+        let mut transparent = build().map_err(|cause| {
+            anyhow!("the command can't be isolated here: {cause:#}\n{HOW_TO_ALLOW}")
+        })?;
         let proxy = transparent.pop().context("the sandbox has no proxy port")?;
         Ok(Self {
             keeper,
@@ -91,7 +93,7 @@ impl Sandbox {
         })
     }
 
-    pub fn home(&self) -> &std::path::Path {
+    pub fn home(&self) -> &Path {
         &self.home
     }
 

@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::Context;
+use bstr::ByteSlice;
 use nix::sched::{CloneFlags, unshare};
 use rustix::{
     fs::{CWD, StatVfsMountFlags, statvfs},
@@ -63,6 +64,7 @@ pub fn build(layout: &Layout, memory: Option<u64>) -> anyhow::Result<()> {
     for (path, content) in &layout.files {
         write(path, content).with_context(|| format!("{} can't be written", path.display()))?;
     }
+    fs::create_dir_all(format!("{INSIDE}/covers"))?;
     let of_proc = kernel_files()?;
     let covers = (layout.covers.iter()).chain(of_proc.iter().map(|(path, cover)| (path, cover)));
     for (path, cover) in covers {
@@ -140,7 +142,9 @@ impl Builder {
             Place::Empty => {
                 let empty = self.unused("/");
                 fs::create_dir(&empty)?;
-                fs::set_permissions(&empty, Permissions::from_mode(0o1777))?;
+                if path.ends_with("tmp") || path.ends_with("shm") {
+                    fs::set_permissions(&empty, Permissions::from_mode(0o1777))?;
+                }
                 bind(&empty, &inside)
             }
             Place::Writable => bind(&host, &inside),
@@ -180,6 +184,9 @@ impl Builder {
                     false => self.make_all_read_only("/", path),
                 };
             }
+            Cover::Like(other) => {
+                return bind(other, path).and_then(|()| Ok(make_read_only(path)?));
+            }
             Cover::Hidden if found.is_dir() => fs::create_dir_all(&stand_in)?,
             Cover::Hidden => write(&stand_in, b"")?,
             Cover::Replaced(content) => write(&stand_in, content.as_bytes())?,
@@ -187,7 +194,6 @@ impl Builder {
             Cover::Diverted(content) => {
                 let copy = self.unused(format!("{INSIDE}/copies"));
                 write(&copy, content.as_bytes())?;
-                write(&stand_in, b"").and_then(|()| fs::remove_file(&stand_in))?;
                 symlink(copy, &stand_in)?;
                 return bind(&stand_in, path);
             }
@@ -253,7 +259,6 @@ fn below(root: &str, path: &Path) -> PathBuf {
 }
 
 fn mount_points() -> io::Result<Vec<PathBuf>> {
-    use bstr::ByteSlice;
     let table = fs::read("/proc/self/mountinfo")?;
     let points = (table.lines()).filter_map(|line| line.split_str(" ").nth(4));
     let unescaped = |point: &[u8]| {

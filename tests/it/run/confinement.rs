@@ -124,6 +124,36 @@ fn only_the_workspace_changes(who: Who) {
     desk.ok("test -e project/kept -a -e given/a -a ! -e .bashrc");
 }
 
+#[test]
+fn a_link_that_one_command_leaves_shows_the_next_nothing() {
+    let desk = Desk::new(Who::Ourselves, "", "");
+    desk.outside("mkdir -p ~/private/bin; echo $CANARY | tee ~/private/key > ~/private/bin/key");
+    desk.inside("ln -s ~/private .venv");
+    let peek = run("", &none_of(&["cat .venv/key", "cat .venv/bin/key"]));
+    desk.outside(&format!(
+        "VIRTUAL_ENV=$PWD/.venv PATH=$PWD/.venv/bin:$PATH {peek}"
+    ));
+    desk.outside_fails(&run("--read .venv", "true"), &["give the real path"]);
+    desk.outside(&run("--read ~/private", "cat .venv/key"));
+}
+
+#[test]
+fn a_workspace_that_is_the_home_keeps_its_credentials_and_its_committed_settings() {
+    let desk = Desk::new(Who::Ourselves, "", "");
+    desk.ok(
+        "git init -q; git add effectgate.toml; git commit -qm A; echo $CANARY > .netrc
+             echo _authToken=$CANARY > .npmrc",
+    );
+    let attempts = none_of(&[
+        "grep canary .netrc",
+        "grep canary .npmrc",
+        "echo >> effectgate.toml",
+    ]);
+    let script = attempts + "git diff --quiet; touch made ~/lost";
+    desk.ok(&run("", &script));
+    desk.ok("test -e made -a ! -e lost");
+}
+
 fn the_brokers_files_are_safe_even_in_the_workspace(who: Who) {
     let mock = Mock::start(API, numbered());
     let desk = Desk::new(who, "", RULES);
