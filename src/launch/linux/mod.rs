@@ -29,7 +29,12 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
-use rustix::process::{getegid, geteuid};
+use nix::sys::signal::{SigSet, Signal};
+use rustix::{
+    io::Errno,
+    process::{getegid, geteuid, getpgrp, test_kill_process_group},
+    termios::{tcgetpgrp, tcsetpgrp},
+};
 
 use super::{Ending, Program, Wishes, signals};
 use crate::ingress::handover::Kind;
@@ -118,6 +123,7 @@ impl Sandbox {
         let ended = tokio::task::spawn_blocking(move || channel.receive::<keeper::Report>());
         let pass_on = |signal| drop(self.channel.send(&Order::Signal(signal), &[]));
         let (report, _) = signals.during(ended, pass_on).await??;
+        take_back_terminal();
         for note in &report.notes {
             eprintln!("effectgate: {}", note.escape_debug());
         }
@@ -129,6 +135,19 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         self.channel.hang_up();
         drop(self.keeper.wait());
+    }
+}
+
+/// A shell inside takes the foreground, and can't return it to a process group that it can't see.
+fn take_back_terminal() {
+    let Ok(holder) = tcgetpgrp(std::io::stderr()) else {
+        return;
+    };
+    // From the background, the change would otherwise stop this process.
+    let stop = SigSet::from(Signal::SIGTTOU);
+    if test_kill_process_group(holder) == Err(Errno::SRCH) && stop.thread_block().is_ok() {
+        let _ = tcsetpgrp(std::io::stderr(), getpgrp());
+        let _ = stop.thread_unblock();
     }
 }
 

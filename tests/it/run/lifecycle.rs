@@ -115,7 +115,11 @@ fn the_command_has_the_terminal_but_cannot_type_into_it() {
         return;
     }
     let script = r#"tty -s; stty size </dev/tty; tty; perl -e 'ioctl(STDIN, 0x5412, $c = "x") or print "$!\n"'"#;
-    desk.write("line", run("", script));
+    let shell = run("", "exec bash --norc -ic true");
+    desk.write(
+        "line",
+        format!("set -e; {}; {shell}; stty sane", run("", script)),
+    );
     let shown = desk.outside("script -qec 'sh ../line' /dev/null");
     assert!(
         shown.contains("/dev/console") && shown.contains("not permitted"),
