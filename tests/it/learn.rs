@@ -200,3 +200,101 @@ fn a_log_of_any_length_is_read_offline_and_observed_hosts_stay_closable() {
         &["no request of the task"],
     );
 }
+
+const OF_EVERY_KIND: &str = r#"
+task = "t"
+use = ["anthropic", "openai"]
+[preset.openai]
+label = "model"
+[[repo]]
+service = "github"
+name = "acme/parser"
+[repo.push]
+branch = "agent/fix"
+delete = true
+deny_after = ["model"]
+[repo.rerun]
+[repo.label]
+names = ["bug", "ready"]
+on = [1, 2]
+[[http]]
+host = "tools.example.test"
+websocket = ["/rooms/*"]
+[http.mcp]
+path = "/mcp"
+read = ["get_*"]
+write = ["create", "delete"]
+prompts = ["*"]
+[[http]]
+host = "db.example.test:5432"
+tunnel = true
+"#;
+
+/// The fields of audit lines, but for their verdict and task.
+const USES: &str = r##"
+"host":"api.anthropic.com","port":443,"path":"/v1/messages","rule":"preset.anthropic","effect":{"kind":"model_call","metered":true,"models":["small"]}
+"host":"api.github.com","port":443,"effect":{"kind":"rerun","repo":"acme/parser","run":"5","branch":"agent/fix"}
+"host":"api.github.com","port":443,"effect":{"kind":"label","repo":"acme/parser","on":"#2","labels":{"add":["Bug"],"remove":[]}}
+"host":"tools.example.test","port":443,"effect":{"kind":"websocket","path":"/rooms/7"}
+"host":"tools.example.test","port":443,"effect":{"kind":"mcp","path":"/mcp","method":"tools/call","subject":"tool","names":["get_a"]}
+"host":"tools.example.test","port":443,"effect":{"kind":"mcp","path":"/mcp","method":"tools/call","subject":"tool","names":["create"]}
+"host":"db.example.test","port":5432,"effect":{"kind":"tunnel"}
+"##;
+
+#[test]
+fn presets_tools_streams_and_setters_are_narrowed_too() {
+    let site = Site::new("");
+    site.0.write("g.toml", OF_EVERY_KIND);
+    let line = |fields| format!("{{\"verdict\":\"allowed\",\"task\":\"t\",{fields}}}\n");
+    site.0
+        .write("log", String::from_iter(USES.trim().lines().map(line)));
+    insta::assert_snapshot!(site.cli("learn --grant g.toml --audit log"), @r#"
+    # Drafted from 7 allowed requests. Its limits are what that run needed,
+    # and budgets belong to a task, so give `task` a new name.
+
+    task = "t"
+    use = ["anthropic"]
+
+    [[http]]
+    host = "tools.example.test"
+    max_writes = 1
+    websocket = ["/rooms/7"]
+
+    [http.mcp]
+    path = "/mcp"
+    read = ["get_a"]
+    write = ["create"]
+
+    [[http]]
+    host = "db.example.test:5432"
+    tunnel = true
+
+    [preset.anthropic]
+    max_calls = 1
+    models = ["small"]
+
+    [[repo]]
+    name = "acme/parser"
+    service = "github"
+
+    [repo.label]
+    max = 1
+    names = ["bug"]
+    on = [2]
+
+    [repo.rerun]
+    branches = ["agent/fix"]
+    max = 1
+
+    # Allowed but never used, and so left out:
+    #   repo[0].push
+    #   repo[0].label.on: 1
+    #   repo[0].label.names: ready
+    #   http[0].mcp.prompts
+    #   http[0].mcp.write: delete
+    #   use: openai
+
+    # To decide:
+    #   No rule is left that sets "model", so no rule waits for it any more.
+    "#);
+}
