@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, StatusCode, header, request::Parts};
 
 use super::{access::Access, classify::Classified, endpoint::Endpoint, sequence::Exchange};
 use crate::{
     dialect::{Call, Content, Lookup, Outbound, Query, Request, registry::Listing},
     effect::{Code, Effect, Origin, Refusal, Service, ServiceKind, Target, Use, resolve},
-    grant::{Facts, Grant, decide},
+    grant::{Facts, Grant, UseRule, decide},
 };
 
 /// A mirror sends what it lacks on to the index that it mirrors.
@@ -27,6 +27,21 @@ pub fn may_be_listed(grant: &Grant, request: &Request, located: Option<&Arc<Serv
 }
 
 impl Exchange<'_> {
+    /// apt asks a flat repository for `/./Packages`. What is judged and sent is the plain path.
+    pub fn without_apts_dots(&self, mut head: Parts) -> Parts {
+        let is_apts = |rule: &UseRule| {
+            rule.service.kind == ServiceKind::Apt
+                && self.trail.origin.as_ref() == Some(&rule.service.origin)
+                && head.uri.path().starts_with(&rule.service.prefix)
+        };
+        if self.session.grant.uses.iter().any(is_apts)
+            && let Ok(plain) = head.uri.to_string().replace("/./", "/").parse()
+        {
+            head.uri = plain;
+        }
+        head
+    }
+
     /// `None` if no registry of the grant links to the request's URL.
     pub async fn listed_file(&self, request: &Request) -> Result<Option<Classified>, Refusal> {
         let mut failure = None;

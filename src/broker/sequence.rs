@@ -79,6 +79,7 @@ pub(super) struct Authorised {
 impl Exchange<'_> {
     async fn carry_out(mut self, caller: &Caller, head: Parts) -> Result<Response<Body>, Refusal> {
         self.trail.seat = self.seat_stream(&head)?;
+        let head = self.without_apts_dots(head);
         let request = Request::normalise(head, caller.origin(), &self.broker.limits)?;
         match self.classify(&request).await? {
             Calls::One(call) => {

@@ -64,7 +64,7 @@ pub fn furnish(layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<()> {
         layout.guard(home, Cover::Pinned);
         layout.show(home, Place::Empty)
     };
-    account.as_ref().map(&mut empty);
+    let account = account.as_ref().and_then(&mut empty);
     let home = home.as_ref().and_then(empty);
     layout.home = match &home {
         Some(home) if !layout.is_writable(home) => home.clone(),
@@ -80,6 +80,13 @@ pub fn furnish(layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<()> {
     }
     for (name, text) in &wishes.files {
         point_at_registry(name, text, layout);
+        // Java takes its home from the account, whatever HOME says.
+        let javas = account
+            .as_ref()
+            .filter(|it| **it != layout.home && !layout.is_writable(it));
+        if let Some(home) = javas.filter(|_| name.starts_with(".m2/")) {
+            layout.files.push((home.join(name), text.clone().into()));
+        }
     }
     // CI jobs write the registry's token into the project's own file.
     let projects = wishes.workspace.join(".npmrc");

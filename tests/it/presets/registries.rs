@@ -322,6 +322,18 @@ fn go_maven_and_apt_are_read_and_their_redirects_followed_exactly() {
 }
 
 #[test]
+fn apt_may_name_a_flat_repository_by_a_dot() {
+    let Scene { index, broker, .. } = Scene::declared("apt", "/r");
+    index.serve("/r/Packages", "Package: tiny");
+    let agent = broker.grant("use = ['apt']");
+    agent.curl("https://index.test/r/./Packages").is(200);
+    agent
+        .curl("https://index.test/r/./../Packages")
+        .refused("ambiguous_request");
+    assert_eq!(index.mock.lines(), ["GET /r/Packages"]);
+}
+
+#[test]
 fn go_reaches_the_checksum_database_that_its_variables_name() {
     let [proxy, sums] = [(); 2].map(|()| Mock::at("http://unused.test", "", numbered()));
     let (proxy_url, sums_url) = (
