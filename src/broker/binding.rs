@@ -27,7 +27,9 @@ impl Broker {
             return Ok(session);
         }
         let message = match binding {
-            Binding::Task(task) => format!("This listener is for {task}, which has no grant."),
+            Binding::Task(task) => {
+                format!("This listener is for the task {task}, which has no grant.")
+            }
             Binding::Grant(id) => format!("This listener is for {id}, which was never issued."),
         };
         Err(Refusal::new(Code::GrantMissing, message)

@@ -61,7 +61,10 @@ impl Command {
 
         let has_settings = !create(file, &settings(&forge), out)?;
         let has_grant = !create(Path::new(GRANT_FILE), &grant(&forge, base), out)?;
-        ensure!(!has_settings || !has_grant, "nothing was written");
+        ensure!(
+            !has_settings || !has_grant,
+            "nothing was written; remove the two files to start again"
+        );
         if let Some(table) = forge.table.filter(|_| has_settings) {
             writeln!(out, "\nAdd this to {}:\n{table}", file.display())?;
         }
@@ -182,7 +185,8 @@ fn settings(forge: &Forge) -> String {
     format!(
         "# The operator's settings. The services github and gitlab are built in.\n\n\
          listen = \"127.0.0.1:3128\"\n\
-         # ceiling = \"ceiling.toml\"   # `effectgate template ceiling` prints one to start from\n{}",
+         # ceiling = \"ceiling.toml\"   # `effectgate template ceiling` prints one to start from\n\
+         # [review]                   # turns on the page for approvals\n{}",
         forge.table.as_deref().unwrap_or_default()
     )
 }

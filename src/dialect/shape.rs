@@ -124,11 +124,11 @@ fn problem(refusal: &Refusal, context: &Context<'_>, message: &str) -> Value {
     let code = refusal.code;
     let lines = std::iter::once(&refusal.message)
         .chain(&refusal.details)
-        .chain(&refusal.next);
-    let source = format!("effectgate: {}.", code.name());
-    let hint: Vec<_> = std::iter::once(&source)
-        .chain(&refusal.next)
         .map(String::as_str)
+        .chain(refusal.steps());
+    let source = format!("effectgate: {}.", code.name());
+    let hint: Vec<_> = std::iter::once(source.as_str())
+        .chain(refusal.steps())
         .collect();
     let mut problem = json!({
         "type": format!("urn:effectgate:problem:{}", code.name()),
@@ -136,13 +136,13 @@ fn problem(refusal: &Refusal, context: &Context<'_>, message: &str) -> Value {
         "status": code.status().as_u16(),
         "code": code,
         "message": message,
-        "detail": lines.map(String::as_str).collect::<Vec<_>>().join("\n"),
+        "detail": lines.collect::<Vec<_>>().join("\n"),
         "error": if code.status() == StatusCode::FORBIDDEN { "policy_denied" } else { code.name() },
         "errors": [{"message": hint.join(" ")}],
         "task": context.task,
         "rule": refusal.rule,
         "effect": context.effect.map_or(json!({}), |effect| json!(effect)),
-        "next": refusal.next,
+        "next": Vec::from_iter(refusal.steps()),
         "decision": context.decision,
     });
     if let Some(id) = &refusal.approval {
@@ -154,7 +154,7 @@ fn problem(refusal: &Refusal, context: &Context<'_>, message: &str) -> Value {
 fn text(refusal: &Refusal, context: &Context<'_>) -> String {
     let mut text = format!("effectgate: {refusal}\n");
     let details = refusal.details.iter().map(|line| ("", line.as_str()));
-    let next = refusal.next.iter().map(|step| ("next: ", step.as_str()));
+    let next = refusal.steps().map(|step| ("next: ", step));
     let rule = refusal.rule.as_deref().map(|rule| ("rule: ", rule));
     for (label, line) in details
         .chain(next)

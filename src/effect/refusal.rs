@@ -65,6 +65,19 @@ impl Refusal {
         self.next.push(step.into());
         self
     }
+
+    /// Its own steps, or if it has none, what holds for every refusal of its code.
+    pub fn steps(&self) -> impl Iterator<Item = &str> {
+        let usual = self.next.is_empty().then_some(match self.code {
+            Code::UpstreamFailed | Code::UpstreamTimeout => {
+                "It is safe to send the request again. If this lasts, tell the operator."
+            }
+            Code::TooLarge => "Send less at once, or ask the operator to raise the limit.",
+            Code::AmbiguousRequest => "Correct the request: as it is, it will always be refused.",
+            _ => "Go on without it, or ask the operator.",
+        });
+        self.next.iter().map(String::as_str).chain(usual)
+    }
 }
 
 macro_rules! codes {

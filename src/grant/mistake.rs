@@ -155,6 +155,9 @@ fn in_toml_terms(message: &str) -> String {
         ("missing escaped value", _) => {
             return "a backslash starts an escape here; write `/`, or use single quotes".into();
         }
+        ("carriage return must be followed by newline", _) => {
+            return "lines end in a bare CR; save the file with LF or CRLF".into();
+        }
         _ if !found.starts_with("invalid type") && !found.starts_with("invalid value") => {
             return message.into();
         }
@@ -175,6 +178,9 @@ fn in_toml_terms(message: &str) -> String {
 
 /// Word processors and chat programs swap in characters that look like TOML's own.
 fn disguise(line: &str) -> Option<&'static str> {
+    if line.starts_with("```") {
+        return Some("this is a Markdown code fence; remove it");
+    }
     let before_comment = line.split(" # ").next()?;
     before_comment.chars().find_map(|found| match found {
         '‘' | '’' | '“' | '”' | '„' => {
@@ -186,6 +192,7 @@ fn disguise(line: &str) -> Option<&'static str> {
         '\u{200b}'..='\u{200f}' | '\u{2060}' => {
             Some("this line has an invisible character; type the line afresh")
         }
+        '\u{ff01}'..='\u{ff5e}' => Some("this line has full-width characters; type plain ones"),
         _ => None,
     })
 }

@@ -91,7 +91,8 @@ pub(super) fn excesses(inner: &Grant, wider: &Grant, outer: Outer) -> (Covering,
             format!("{own} is more than {most}")
         }),
         top.budget(attempts, &wider.attempts),
-        top.permission("observe", observing.is_some(), wider.observing.is_some()),
+        (top.permission("observe", observing.is_some(), wider.observing.is_some()))
+            .and_then(|()| http::observes_no_write(inner, wider)),
         top.each(
             "read_public",
             read_public.iter().map(|service| &service.name),

@@ -10,7 +10,7 @@ mod pool;
 mod sender;
 mod trust;
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, Uri, Version, header};
@@ -195,9 +195,16 @@ impl Upstream {
 
     fn failure(&self, error: &hyper::Error) -> Refusal {
         let host = String::from_utf8_lossy(self.host.as_bytes());
+        let why = match cause(error).downcast_ref::<io::Error>() {
+            // The TLS library's own words for this are about its API.
+            Some(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                "it closed the connection".into()
+            }
+            _ => cause(error).to_string(),
+        };
         Refusal::new(
             Code::UpstreamFailed,
-            format!("{host} gave no answer: {}.", cause(error)),
+            format!("{host} gave no answer: {why}."),
         )
     }
 }

@@ -1,7 +1,7 @@
 //! No grant is issued or loaded beyond the ceiling, unless an exception is on the record.
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -54,6 +54,9 @@ fn a_grant_beyond_the_ceiling_is_refused_before_its_forge_is_asked() {
     let both = ["branch = 'main'", "branch = 'agent/*'", "most.toml:5"];
     refuses(&broker, "t", &to_main, &both);
     broker.cli_fails("check g.toml", &both);
+    let run = "effectgate run --config effectgate.toml --grant g.toml -- touch ran";
+    broker.0.fails(run, &both);
+    assert!(!broker.0.path("ran").exists());
     let elsewhere = repo.rules().replace("acme/", "corp/");
     refuses(&broker, "t", &elsewhere, &["repo[0].name", "acme/*"]);
     assert!(server.mock.seen().is_empty());
@@ -62,6 +65,26 @@ fn a_grant_beyond_the_ceiling_is_refused_before_its_forge_is_asked() {
     let agent = broker.grant(&repo.rules());
     agent.clone_repo(&repo);
     assert_eq!(Some(agent.push_work()), repo.tip(BRANCH));
+}
+
+#[test]
+fn a_ci_job_gets_no_grant_beyond_the_ceiling() {
+    let (issuer, mock) = (
+        IdentityIssuer::start("ci.example.test"),
+        Mock::start(API, numbered()),
+    );
+    let rule = "grant = 'job.toml'\nclaims = { repository = 'acme/*' }";
+    let services = mock.service("api") + REVERSE + &issuer.trust() + rule;
+    let site = Site::new(&format!("ceiling = 'most.toml'\n{services}"));
+    site.0.write("most.toml", READS);
+    site.0.write("job.toml", format!("task = 't'\n{WRITES}"));
+    let broker = Broker::start_at(site);
+    let body = json!({"token": issuer.token(&json!({"sub": "a job", "repository": "acme/a"}))});
+    let request = format!("-d '{body}' http://{}/-/exchange", broker.listeners()[0]);
+    let refusal = Shell::new().curl(&request).refused("request_not_granted");
+    refusal.says("beyond the ceiling");
+    broker.0.write("most.toml", WRITES);
+    Shell::new().curl(&request).is(200);
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn read(name: &str) -> String {
 }
 
 #[test]
-fn whole_examples_and_templates_are_valid() {
+fn whole_examples_are_valid() {
     let site =
         Site::new("[services.billing]\nkind = 'http'\nurl = 'https://billing.example.com'\n");
     let mut checked = 0;
@@ -24,8 +24,11 @@ fn whole_examples_and_templates_are_valid() {
         }
     }
     assert_eq!(checked, 4);
-    site.0.write("template.toml", read("policy/fix-issue.toml"));
-    site.cli("check template.toml --set service=github --set repo=acme/parser --set issue=1234");
+    for block in read("docs/policy.md").split("```toml\n").skip(1) {
+        site.0
+            .write("example.toml", block.split_once("```").unwrap().0);
+        assert!(site.cli("check example.toml").contains("a valid ceiling"));
+    }
 }
 
 #[test]

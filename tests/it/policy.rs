@@ -1,5 +1,9 @@
 //! What helps to write a grant: templates, `init`, schemas, completions, and files as people save them.
 
+use std::{fs, path::Path};
+
+use serde_json::Value;
+
 use crate::support::*;
 
 const GRANT: &str = "task = 't'\n[[repo]]\nservice = 'github'\nname = 'acme/parser'\n\
@@ -159,12 +163,39 @@ fn files_as_people_save_them_mean_the_same() {
             assert!(said.contains("allowed"), "{saved}: {said}");
         }
     }
+    site.0.write("g.toml", GRANT.replace('\n', "\r"));
+    site.cli_fails("check g.toml", &["bare CR"]);
     let units = "\u{feff}task = 't'".encode_utf16();
     site.0.write(
         "g.toml",
         units.flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
     );
     site.cli_fails("check g.toml", &["UTF-16", "save it as UTF-8"]);
+}
+
+#[test]
+fn the_committed_schemas_are_current_and_describe_every_key() {
+    fn assert_described(schema: &Value) {
+        for (key, value) in schema["properties"].as_object().into_iter().flatten() {
+            assert!(value["description"].is_string(), "`{key}` needs a /// line");
+        }
+        match schema {
+            Value::Object(parts) => parts.values().for_each(assert_described),
+            Value::Array(parts) => parts.iter().for_each(assert_described),
+            _ => {}
+        }
+    }
+    let site = Site::new("");
+    for kind in ["grant", "ceiling", "settings"] {
+        let (printed, file) = (
+            site.cli(&format!("schema {kind}")),
+            format!("policy/schemas/{kind}.json"),
+        );
+        assert_described(&serde_json::from_str(&printed).unwrap());
+        let committed = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(&file));
+        let is_current = committed.is_ok_and(|text| text.trim() == printed);
+        assert!(is_current, "run: cargo run -- schema {kind} > {file}");
+    }
 }
 
 #[test]

@@ -10,7 +10,10 @@ use crate::{
 
 /// The fields of `problem` stay, but for those that the provider's object has too.
 pub fn reshape(kind: ServiceKind, refusal: &Refusal, mut problem: Value) -> Answer {
-    let (status, next) = (refusal.code.status(), refusal.next.join(" "));
+    let (status, next) = (
+        refusal.code.status(),
+        Vec::from_iter(refusal.steps()).join(" "),
+    );
     let message = format!("effectgate: {refusal} {next}")
         .trim_end()
         .to_owned();

@@ -87,6 +87,26 @@ pub fn judge(
     (payers.iter()).try_for_each(|wider| charges.add(&top.at(place, &wider.place), budget, wider))
 }
 
+/// Observing passes any GET that is not one of the inner grant's own writes.
+pub fn observes_no_write(inner: &Grant, outer: &Grant) -> Judged {
+    for wider in outer.http.iter().filter(|_| inner.observing.is_some()) {
+        let peers = inner.http.iter().filter(|own| own.service == wider.service);
+        let kept = Vec::from_iter(peers.flat_map(|own| &own.write).map(Route::to_string));
+        let is_observed = |write: &&Route| {
+            matches!(write.method(), None | Some("GET" | "HEAD"))
+                && !kept.contains(&write.to_string())
+        };
+        if let Some(write) = wider.write.iter().find(is_observed) {
+            return Err(Excess {
+                key: "observe".into(),
+                bound: format!("{}.write", wider.place),
+                why: format!("it takes in \"{write}\", which must count as a write"),
+            });
+        }
+    }
+    Ok(())
+}
+
 impl<'a> Peers<'a> {
     fn only(&self, keeps: impl Fn(&&HttpRule) -> bool) -> Self {
         let mut kept = self.clone();

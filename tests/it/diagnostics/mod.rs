@@ -11,13 +11,13 @@ plain = { kind = "git", url = "https://src.example.com" }
 api = { kind = "http", url = "https://api.example.com" }
 twin = { kind = "http", url = "https://api.example.com" }
 below = { kind = "http", url = "https://example.com/v2" }
-db = { kind = "tcp", url = "https://db.example.com:5432" }
+db = { kind = "tcp", url = "tcp://db.example.com:5432" }
 jira = { kind = "jira", url = "https://jira.example.com" }
 npm = { url = "https://packages.example.com" }
 "#;
 
 /// What the cases' abbreviations stand for.
-const PARTS: [(&str, &str); 7] = [
+const PARTS: [(&str, &str); 8] = [
     ("TASK", "task = \"t\""),
     ("PUSH", "REPO ; [repo.push] ; branch = \"agent/x\""),
     (
@@ -32,6 +32,10 @@ const PARTS: [(&str, &str); 7] = [
     (
         "TERMS",
         "[[exception]] ; owner = \"team-1\" ; reason = \"a move\"",
+    ),
+    (
+        "TRUST",
+        "[[listeners]] ; kind = \"reverse\" ; listen = \"127.0.0.1:3130\" ; [[trust]] ; grant = \"job.toml\"",
     ),
     (" ; ", "\n"),
 ];
@@ -75,6 +79,7 @@ fn checked(ceiling: &str, arguments: &str, cases: &str) -> String {
     };
     let site = Site::new(&format!("{named}{SERVICES}"));
     site.0.write("most.toml", ceiling);
+    site.0.write("job.toml", "task = '${repo}'");
     site.cli("check effectgate.toml");
     let folder = format!("{}/", site.0.ok("pwd -P"));
     let said = |case: &str| {

@@ -155,6 +155,29 @@ fn for_a_pull_request() {
     );
 }
 
+#[test]
+fn for_a_ci_job() {
+    let (issuer, mock) = (
+        IdentityIssuer::start("ci.example.test"),
+        Mock::start(API, numbered()),
+    );
+    let rule = "grant = 'job.toml'\nclaims = { repository = 'acme/*' }";
+    let site = Site::new(&(mock.service("api") + REVERSE + &issuer.trust() + rule));
+    site.0.write("job.toml", format!("task = 't'{RULES}"));
+    let broker = Broker::start_at(site);
+    let (job, gateway) = (Shell::new(), &broker.listeners()[0]);
+    let token = |repo| json!({"token": issuer.token(&json!({"sub": "a job", "repository": repo}))});
+    let exchange = |body: &Value| job.curl(&format!("-d '{body}' http://{gateway}/-/exchange"));
+    shown(
+        "key_required",
+        job.curl(&format!("http://{gateway}/api/v1/items")),
+    );
+    shown("identity_not_trusted", exchange(&token("corp/parser")));
+    let own = token("acme/parser");
+    exchange(&own).is(200);
+    shown("identity_spent", exchange(&own));
+}
+
 /// Resolves every name to a private address, and opens no socket.
 struct Private;
 
@@ -219,7 +242,7 @@ fn printed(code: &str, text: &str) {
         (r"/r[0-9a-z]{8,}", "/parser"),
         (r"\b[0-9a-f]{7,64}\b", "HASH"),
         (r"/[^ ]*/\.tmp\w+/", ""),
-        (r"\b3[56]\d\d\b", "3600"),
+        (r"Wait \d[\dhms ]+,", "Wait 1h,"),
         (r"(?m) +$", ""),
     ] {
         text = Regex::new(varying).unwrap().replace_all(&text, name).into();

@@ -104,6 +104,18 @@ fn a_ceilings_limits_bind_under_either_name_of_the_label_table() {
 }
 
 #[test]
+fn observing_takes_in_no_get_that_counts_as_a_write() {
+    let rule =
+        |method| format!("observe = true\n[[http]]\nhost = 'a.test'\nwrite = ['{method} /go']");
+    assert_eq!(
+        excess("observe = true", &rule("GET")),
+        Some("observe".into())
+    );
+    assert_eq!(excess("observe = true", &rule("POST")), None);
+    assert_eq!(excess(&rule("GET"), &rule("GET")), None);
+}
+
+#[test]
 fn routes_may_only_narrow_and_writes_stay_counted() {
     let grant = |rules| format!("[[http]]\nhost = 'api.example.com'\n{rules}");
     for (inner, outer, key) in [

@@ -39,12 +39,12 @@ pub const TABLES: &[Table] = &[
     ("[preset.model]", &[
         ("max_calls", LIMIT), ("models", "- | ['m-*'] | ['m-1'] | ['*']"),
         ("tools", "- | ['search']"), ("urls", "- | ['cdn.test'] | ['*']"), ("stored", SWITCH),
-        ("project", "'p' | 'p' | 'q'"), ("regions", "['eu'] | ['eu', 'us']"),
+        ("project", "'p' | 'p' | 'q'"), ("regions", "['eu'] | ['eu', 'us']"), LABEL, CLOSED, RATE,
     ]),
     ("[preset.jira]", &[
         ("projects", "- | ['A'] | ['A', 'B']"), ("issues", "['A-1'] | ['A-1', 'B-1']"),
         ("write_projects", SWITCH), ("comment", SWITCH), ("attach", SWITCH),
-        ("transitions", "- | ['1'] | ['*']"), ("max_writes", LIMIT),
+        ("transitions", "- | ['1'] | ['*']"), ("max_writes", LIMIT), APPROVE, LABEL, CLOSED, RATE,
     ]),
     ("[[repo]]", &[
         ("service", "'forge'"), ("name", "'acme/*' | 'acme/a' | '*/a' | 'acme/b' | 'corp/a'"),

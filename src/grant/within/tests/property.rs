@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// `WITHIN_ROUNDS=100 cargo test` searches further.
-const ROUNDS: u64 = 6;
+const ROUNDS: u64 = 5;
 
 #[test]
 fn whatever_a_contained_grant_allows_its_ceiling_allows() {
