@@ -16,7 +16,6 @@ const RULES: &str = "[[http]]\nservice = 'api'\nread = ['GET /**']\nwebsocket = 
 type Socket = WebSocket<StreamOwned<ClientConnection, TcpStream>>;
 
 /// Echoes messages, but for those that ask for the credential.
-#[expect(clippy::result_large_err, reason = "the library's callback")]
 fn origin(socket: TcpStream, tls: Arc<ServerConfig>, log: &Log) -> anyhow::Result<()> {
     let mut shown = String::new();
     let handshake = |request: &server::Request, mut response: server::Response| {
