@@ -254,12 +254,12 @@ fn anthropics_sdk_calls_and_streams_with_only_its_url_and_key_changed() {
 
 #[test]
 fn the_shipped_settings_start_a_broker() {
+    let paths =
+        regex::Regex::new(r"/var/lib/effectgate|/run/credentials/effectgate.service").unwrap();
+    let ports = regex::Regex::new(r#"listen = "[^"]*""#).unwrap();
     for folder in ["docker", "kubernetes", "systemd"] {
         let mut site = Site::new("");
         let settings = shipped(&format!("deploy/{folder}/effectgate.toml"));
-        let paths =
-            regex::Regex::new(r"/var/lib/effectgate|/run/credentials/effectgate.service").unwrap();
-        let ports = regex::Regex::new(r#"listen = "[^"]*""#).unwrap();
         let settings = paths.replace_all(&settings, "here");
         (site.0).write(
             "effectgate.toml",
