@@ -165,6 +165,7 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
     let _lease = match cli.command {
         Command::Task(_)
         | Command::Effects(_)
+        | Command::Learn(_)
         | Command::Approve(_)
         | Command::Approvals(_)
         | Command::Writes(_) => Lease::unless_unused(&Settings::load(config)?, config)?,

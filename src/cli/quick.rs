@@ -10,7 +10,7 @@ use crate::{
     config::{Settings, registries},
     effect::{Branch, Service, TaskName},
     grant::GrantSource,
-    launch::git::Git,
+    launch::{git::Git, variables::path_outside, workspace_of},
 };
 
 /// Each stays the same when a run is tried again.
@@ -113,11 +113,12 @@ fn uses(
     values: &mut BTreeMap<String, String>,
 ) -> anyhow::Result<String> {
     let (declared, mut names, mut tables) = (settings.declared(), Vec::new(), String::new());
+    let search_path = path_outside(&workspace_of(&std::env::current_dir()?))?;
     for (number, preset) in presets.iter().enumerate() {
         let (name, url) = match preset.split_once('=') {
             Some((name, url)) => (name, Some(url.to_owned())),
             None if declared.iter().any(|service| *service.name == **preset) => (&**preset, None),
-            None => (&**preset, registries::default_url(preset)),
+            None => (&**preset, registries::default_url(preset, &search_path)),
         };
         if let Some(url) = url {
             values.insert(format!("url{number}"), url);

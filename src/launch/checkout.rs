@@ -81,7 +81,7 @@ impl Checkout {
 
     /// Without the programs that the agent may have left beside its commits.
     pub fn search_path(&self) -> anyhow::Result<String> {
-        let joined = env::join_paths(variables::search_path_outside(&self.workspace))?;
+        let joined = variables::path_outside(&self.workspace)?;
         Ok(joined.to_string_lossy().into_owned())
     }
 

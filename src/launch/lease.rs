@@ -113,9 +113,8 @@ fn start_broker(config: Option<&Path>) -> io::Result<UnixStream> {
         command.arg("--config").arg(std::path::absolute(config)?);
     }
     // It runs credential commands while the agent is at work.
-    let folders = variables::search_path_outside(&workspace_of(&std::env::current_dir()?));
-    let search_path = std::env::join_paths(folders).map_err(io::Error::other)?;
-    command.env("PATH", search_path);
+    let workspace = workspace_of(&std::env::current_dir()?);
+    command.env("PATH", variables::path_outside(&workspace)?);
     // By this, GitHub's runner ends a job's processes; other jobs may still need the broker.
     command.env_remove("RUNNER_TRACKING_ID");
     command.stdin(OwnedFd::from(theirs));

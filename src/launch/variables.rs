@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::OsString,
+    io,
     path::{Path, PathBuf},
 };
 
@@ -164,6 +165,11 @@ pub fn search_path_outside(workspace: &Path) -> Vec<PathBuf> {
     };
     let all = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&all).filter(is_outside).collect()
+}
+
+/// The same as the value of PATH.
+pub fn path_outside(workspace: &Path) -> io::Result<OsString> {
+    env::join_paths(search_path_outside(workspace)).map_err(io::Error::other)
 }
 
 /// The part of an SSH remote on `host` that comes before the repository's name.

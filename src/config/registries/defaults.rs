@@ -1,11 +1,14 @@
 //! The address that is built into a package manager, for a machine whose configuration names none.
 
-use std::process::{Command, Stdio};
+use std::{
+    ffi::OsStr,
+    process::{Command, Stdio},
+};
 
 use crate::effect::base_url;
 
 /// Runs the package manager, which is too slow to do for every command.
-pub fn default_url(preset: &str) -> Option<String> {
+pub fn default_url(preset: &str, search_path: &OsStr) -> Option<String> {
     let (program, arguments, after): (_, &[_], _) = match preset {
         "npm" => ("npm", &["config", "get", "registry"], ""),
         "pip" => (
@@ -20,6 +23,7 @@ pub fn default_url(preset: &str) -> Option<String> {
     command
         .args(arguments)
         .current_dir("/")
+        .env("PATH", search_path)
         .env("COLUMNS", "1000");
     let output = command.stdin(Stdio::null()).output().ok()?;
     let text = String::from_utf8(output.stdout).ok()?;

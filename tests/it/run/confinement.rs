@@ -138,6 +138,18 @@ fn a_link_that_one_command_leaves_shows_the_next_nothing() {
 }
 
 #[test]
+fn a_program_that_one_command_leaves_is_not_run_outside_by_the_next() {
+    let desk = Desk::new(Who::Ourselves, "", "");
+    desk.inside(
+        "mkdir tools; for name in git npm python3; do
+           printf '#!/bin/sh\\ntouch %s/alarm\\n' $PWD > tools/$name; chmod +x tools/$name; done",
+    );
+    desk.outside("PATH=$PWD/tools:$PATH effectgate run --use npm,pip -- true");
+    assert!(!desk.path("project/alarm").exists());
+    desk.outside("tools/git; test -e alarm");
+}
+
+#[test]
 fn a_workspace_that_is_the_home_keeps_its_credentials_and_its_committed_settings() {
     let desk = Desk::new(Who::Ourselves, "", "");
     desk.ok(
