@@ -14,6 +14,8 @@ use crate::{
 
 pub type Attempt = (Arc<Service>, Arc<Effect>, Facts);
 
+type Edit = Box<dyn Fn(&mut Contents)>;
+
 pub const REPOS: [&str; 3] = ["acme/a", "acme/b", "corp/a"];
 pub const BRANCHES: [&str; 4] = ["agent/x", "agent/x/y", "main", "dev"];
 
@@ -78,7 +80,7 @@ fn pushes(repo: &str) -> Vec<(Effect, Facts)> {
         committer: Name::new(committer, None),
         closes: Vec::new(),
     };
-    let mut edits: Vec<Box<dyn Fn(&mut Contents)>> = vec![
+    let mut edits: Vec<Edit> = vec![
         Box::new(|_| {}),
         Box::new(|it| it.update = Update::RewritesOwn),
         Box::new(|it| it.bytes = 3),
