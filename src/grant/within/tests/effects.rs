@@ -14,7 +14,7 @@ use crate::{
 
 pub type Attempt = (Arc<Service>, Arc<Effect>, Facts);
 
-type Edit = Box<dyn Fn(&mut Contents)>;
+type Edit<'a> = Box<dyn Fn(&mut Contents) + 'a>;
 
 pub const REPOS: [&str; 3] = ["acme/a", "acme/b", "corp/a"];
 pub const BRANCHES: [&str; 4] = ["agent/x", "agent/x/y", "main", "dev"];
