@@ -2,14 +2,20 @@
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 
+use futures_util::future::{BoxFuture, ready};
+use http::Uri;
 use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use rustls::{ClientConfig, pki_types::ServerName};
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
+use hyper_util::{
+    client::legacy::connect::{Connected, Connection},
+    rt::{TokioExecutor, TokioIo},
+};
+use rustls::ClientConfig;
 use tokio::time::timeout;
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use tower::Service;
 
 use super::{
-    BoxError, Io, Network, Stream, cause,
+    BoxError, Network, Stream, cause,
     dial::Dialler,
     sender::{Offer, Sender},
 };
@@ -56,16 +62,14 @@ impl Connector {
 
     pub async fn connect(&self, offer: Offer) -> Result<Sender, Refusal> {
         self.in_time(async {
-            let stream = self.dialler.dial().await?;
-            if !self.origin().tls() {
-                return handshake(stream, offer == Offer::Http2).await;
-            }
             let mut tls = self.tls.clone();
             if offer == Offer::Http2 {
                 (Arc::make_mut(&mut tls).alpn_protocols).insert(0, b"h2".to_vec());
             }
-            let stream = secure(stream, self.origin(), &tls).await?;
-            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            let stream = secured(self.dialler.dial().await?, self.origin(), tls).await?;
+            // With no TLS there is nothing to agree by, so the offer stands.
+            let is_http2 = offer == Offer::Http2
+                && (!self.origin().tls() || stream.connected().is_negotiated_h2());
             handshake(stream, is_http2).await
         })
         .await
@@ -91,19 +95,32 @@ impl Connector {
     }
 }
 
-pub(super) async fn secure(
+/// Adds TLS, verified for `origin`, if that is an https one.
+pub(super) fn secured(
     stream: Stream,
     origin: &Origin,
-    tls: &Arc<ClientConfig>,
-) -> Result<TlsStream<Stream>, BoxError> {
-    let name = ServerName::try_from(origin.host().to_owned())?;
-    Ok(TlsConnector::from(tls.clone())
-        .connect(name, stream)
-        .await?)
+    tls: Arc<ClientConfig>,
+) -> BoxFuture<'static, Result<MaybeHttpsStream<TokioIo<Stream>>, BoxError>> {
+    // The stream is dialled already, so that its address was vetted, perhaps for a parent proxy.
+    let mut stream = Some(TokioIo::new(stream));
+    let dialled =
+        tower::service_fn(move |_: Uri| ready(stream.take().ok_or("it is in use already")));
+    match origin.to_string().parse() {
+        Ok(url) => HttpsConnector::from((dialled, tls)).call(url),
+        Err(error) => Box::pin(ready(Err(BoxError::from(error)))),
+    }
 }
 
-async fn handshake(stream: impl Io, is_http2: bool) -> Result<Sender, BoxError> {
-    let stream = TokioIo::new(stream);
+impl Connection for Stream {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+async fn handshake(
+    stream: MaybeHttpsStream<TokioIo<Stream>>,
+    is_http2: bool,
+) -> Result<Sender, BoxError> {
     if is_http2 {
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.max_header_list_size(MOST_HEAD_BYTES);

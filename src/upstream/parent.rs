@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 use ipnet::IpNet;
 use rustls::ClientConfig;
 
-use super::{Body, BoxError, Stream, cause, connect::secure};
+use super::{Body, BoxError, Stream, cause, connect::secured};
 use crate::effect::{Code, Origin, Refusal};
 
 pub struct Parent {
@@ -62,7 +62,8 @@ impl Parent {
         let opening = async {
             let mut stream = dialling.await?;
             if let Some(tls) = &self.tls {
-                stream = Box::new(secure(stream, &self.origin, tls).await?);
+                let secured = secured(stream, &self.origin, tls.clone()).await?;
+                stream = Box::new(TokioIo::new(secured));
             }
             let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
             tokio::spawn(connection.with_upgrades());
