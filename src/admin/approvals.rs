@@ -103,8 +103,12 @@ pub(super) async fn withdraw(
     request: Withdraw,
 ) -> anyhow::Result<Vec<Approval>> {
     let (subject, only, said) = (request.subject, request.approver, request.speaker.now());
+    let is_of_one = only.is_some();
     let withdrawn = admin.broker.withdraw(subject, only, said).await?;
-    anyhow::ensure!(!withdrawn.is_empty(), "no such approval is in force");
+    anyhow::ensure!(
+        !is_of_one || !withdrawn.is_empty(),
+        "no such approval is on record"
+    );
     Ok(withdrawn)
 }
 

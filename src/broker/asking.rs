@@ -44,33 +44,39 @@ impl Exchange<'_> {
     ) -> Result<Asking, Refusal> {
         let texts = effect.texts().into_iter();
         let mut words = Vec::from_iter(texts.map(|(field, text)| (field.into(), text.into())));
+        let mut bound = vec![digest.to_string()];
         if let Some(Act::Merge(merge)) = effect.act() {
-            let method = merge.method.map(|method| method.to_string());
-            words.extend(method.map(|method| ("method".to_owned(), method)));
-            words.extend(
-                merge
-                    .deletes_branch
-                    .then(|| ("then".into(), "delete the branch".into())),
-            );
+            // Its fingerprint has less, so that any retry of a merge that is done is a replay.
+            bound.push(serde_json::json!(merge).to_string());
+            let fields = ["pull request's title", "pull request's description"].map(String::from);
+            words.extend(fields.into_iter().zip(merge.proposal.clone()));
         }
         if effect.repo().is_none() {
             words.extend(request_line_and_headers(outgoing));
         }
-        let bound = words
+        let said = words
             .iter()
             .flat_map(|(field, text): &(String, String)| [field, text]);
-        let exactly = Digest::of(bound.map(AsRef::as_ref).chain([digest.as_ref()]));
-        if effect.repo().is_none() {
-            words.extend(self.start_of_body().await?);
+        let exactly = Digest::of(bound.iter().chain(said));
+        let mut is_incomplete = false;
+        if effect.repo().is_none()
+            && let Some((size, start)) = self.start_of_body().await?
+        {
+            let text = String::from_utf8_lossy(&start);
+            is_incomplete =
+                text.as_bytes() != start || outgoing.headers.contains_key(header::CONTENT_ENCODING);
+            words.push((format!("body of {size} bytes"), text.into()));
         }
+        is_incomplete |= self.make_fit_to_store(&mut words);
         Ok(Asking {
             exactly,
-            words: self.shown(words),
+            words,
+            is_incomplete,
             reviews_last: self.broker.limits.approval_ttl,
         })
     }
 
-    async fn start_of_body(&self) -> Result<Option<(String, String)>, Refusal> {
+    async fn start_of_body(&self) -> Result<Option<(u64, Vec<u8>)>, Refusal> {
         let held = self.payload.held().map(|held| held.bytes.clone());
         let Some(body) = held.filter(|body| body.size() > 0) else {
             return Ok(None);
@@ -79,25 +85,26 @@ impl Exchange<'_> {
             let (mut start, most) = (Vec::new(), 2 * MOST_SHOWN_BYTES as u64);
             let read = body.reader().take(most).read_to_end(&mut start);
             read.map_err(Spooled::failure)?;
-            let field = format!("body of {} bytes", body.size());
-            Ok(Some((field, String::from_utf8_lossy(&start).into_owned())))
+            Ok(Some((body.size(), start)))
         };
         self.session.share.inspect(read).await
     }
 
-    /// A cut is marked in the field's name, where the agent's text can't pose as one.
-    fn shown(&self, words: Vec<(String, String)>) -> Vec<(String, String)> {
-        let mut room = MOST_SHOWN_BYTES;
-        let show = |(mut field, text): (String, String)| {
-            let mut text = self.broker.secrets.masked(&text);
-            if text.len() > room {
-                text.truncate(text.floor_char_boundary(room));
-                field.push_str(", of which only the start is shown");
+    /// True if anything is lost. That is marked in the field's name, where the agent's text can't
+    /// pose as such a mark.
+    fn make_fit_to_store(&self, words: &mut [(String, String)]) -> bool {
+        let (mut room, mut has_lost) = (MOST_SHOWN_BYTES, false);
+        for (field, text) in words {
+            let mut kept = self.broker.secrets.masked(text);
+            kept.truncate(kept.floor_char_boundary(room));
+            if kept != *text {
+                field.push_str(", of which a part is cut off or masked");
+                has_lost = true;
             }
-            room -= text.len();
-            (field, text)
-        };
-        words.into_iter().map(show).collect()
+            room -= kept.len();
+            *text = kept;
+        }
+        has_lost
     }
 }
 

@@ -14,7 +14,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use super::{Broker, access::Access, session::Share};
 use crate::{
     dialect::{Lookup, Query},
-    effect::{Commit, Contents, Refusal, RepoName, Revision, closing},
+    effect::{Ancestry, Commit, Contents, Refusal, RepoName, Revision, closing},
     grant::{BranchState, RepoRule},
     pack::{self, Spool, Spooled},
 };
@@ -87,19 +87,18 @@ impl Broker {
         Ok((spool.finish(true).await?.into(), id))
     }
 
-    /// Whether the first commit is an ancestor of the second.
     pub(super) fn ancestry(
         self: &Arc<Self>,
         access: &Access,
         repo: &RepoRule,
-        commits: (Revision, Revision),
+        tips: pack::Tips,
         share: &Share,
-    ) -> impl FnOnce() -> Result<bool, Refusal> + use<> {
+    ) -> impl FnOnce() -> Result<Ancestry, Refusal> + use<> {
         let (broker, key, mut forge) = (self.clone(), repo.key(), Bridge::new(access, repo));
         let scratch = share.spool.clone();
         move || {
             let (cache, limits) = (&broker.objects, &broker.limits.push);
-            pack::is_ancestor(&key, commits, &mut forge, cache, &scratch, limits)
+            pack::ancestry(&key, tips, &mut forge, cache, &scratch, limits)
         }
     }
 

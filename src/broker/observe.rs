@@ -121,7 +121,7 @@ impl Exchange<'_> {
             session.advertised.tips_for(update, access, repo),
             self.hold_body(Bound::Pack, Syntax::Opaque)
         )?;
-        facts.tip = tips.branch;
+        (facts.tip, facts.base) = (tips.branch, tips.base);
         let Some(new) = update
             .new
             .filter(|_| [facts.tip, update.old] == [state.expected; 2])

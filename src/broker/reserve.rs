@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{flights::Flight, outgoing::Outgoing, sequence::Exchange, trail::respond};
 use crate::{
     dialect::{self, Answer, Content},
-    effect::{Act, ChangedPaths, Code, Digest, Effect, Refusal, ServiceKind},
+    effect::{Act, ChangedPaths, Code, Digest, Effect, Refusal, Revision, ServiceKind},
     evidence::{Footprint, Verdict},
     grant::{BranchState, Retry, WritePermit},
     ledger::{Admission, EffectId, EffectRecord, Intent, Reservation, Undoing, clock},
@@ -20,6 +20,7 @@ use crate::{
 pub struct Terms {
     /// The state of the branch that a push was checked against.
     pub checked_against: Option<BranchState>,
+    pub base: Option<Revision>,
     pub changed: Option<Arc<ChangedPaths>>,
     /// For the audit line of a write that is admitted.
     pub footprint: Option<Box<Footprint>>,
@@ -146,6 +147,7 @@ impl Exchange<'_> {
             key: outgoing.idempotency_key.clone(),
             author,
             checked_against: terms.checked_against,
+            base: terms.base,
             form: outgoing.voice().form(),
             changed: terms.changed,
             supersedes: None,

@@ -44,10 +44,7 @@ impl Broker {
             return Ok(None);
         };
         let (base, to, merged_onto) = match (act, waiting.revision) {
-            (Some(Act::Merge(merge)), _) => {
-                let onto = merge.onto.filter(|_| waiting.passed_as.is_some());
-                (&merge.base, merge.revision, onto)
-            }
+            (Some(Act::Merge(merge)), _) => (&merge.base, merge.revision, merge.onto),
             (Some(Act::PullRequest { base, .. }), Some(revision)) => (base, revision, None),
             _ if brings_commits(&waiting.effect) => {
                 let kept = self.ledger.patch(waiting.id.clone()).await?;
@@ -66,7 +63,7 @@ impl Broker {
             Access::new(endpoint, &holder, Some(repo)),
             [base.full_ref()],
         );
-        // Where the base is now, since that is what the revision would be merged into.
+        // The approval of a merge holds only while the base is where it was.
         let tip = match merged_onto {
             None => read_refs(&access, repo, &name, Some(to))
                 .await?
@@ -133,7 +130,7 @@ impl Broker {
                 to,
                 pack: pack.as_ref().and_then(|pack| pack.file()),
                 scratch: &scratch,
-                mask: &|text| broker.secrets.masked(text),
+                mask: &|text| broker.secrets.scrubbed(text),
             };
             let (cache, limits) = (&broker.objects, &broker.limits.push);
             pack::patch(&comparison, &mut forge, cache, limits)

@@ -124,6 +124,7 @@ impl Exchange<'_> {
             outgoing,
             terms: Terms {
                 checked_against: facts.branch,
+                base: facts.base,
                 changed,
                 footprint,
                 undoes: None,

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     dialect::{Answer, Made, Proof},
-    effect::{Code, Refusal},
+    effect::{Act, Code, Refusal},
     ledger::{EffectId, Outcome, Reservation, State, clock},
     upstream::{Body, SendError, prefixed},
 };
@@ -207,7 +207,13 @@ impl Exchange<'_> {
         };
         let status = sent.as_ref().ok().map(|received| received.answer.status);
         let state = match proof {
-            Proof::Applied(made) => {
+            Proof::Applied(mut made) => {
+                // Gitea does not say which commit its merge made.
+                if matches!(effect.act(), Some(Act::Merge(_))) && made.revision.is_none() {
+                    let found =
+                        access.look_for(reservation.id(), effect, None, reservation.admitted_at());
+                    made = found.await.ok().flatten().unwrap_or(made);
+                }
                 return (
                     Outcome {
                         status,

@@ -11,8 +11,8 @@ use super::{payload::Bound, routing::Sources};
 use crate::{
     dialect::{Answer, Asked, Lookup, Query, ReadBody, Request, Route, git::Commands},
     effect::{
-        Act, Action, Branch, Change, Code, Contents, Effect, Limits, Name, RefUpdate, Refusal,
-        RepoName, Revision, Service, Update, Use,
+        Act, Action, Ancestry, Branch, Change, Code, Contents, Effect, Limits, Name, RefUpdate,
+        Refusal, RepoName, Revision, Service, Update, Use,
     },
     grant::{BranchState, Facts, Grant, Label, Needs, OBSERVE, Own, Permit, PushRule},
 };
@@ -117,7 +117,7 @@ impl<'a> Offline<'a> {
         };
         let moves = updates.and_then(|updates| push.only_update(&updates).ok().cloned());
         if merged.is_some() {
-            facts.holds_base = true;
+            facts.ancestry = Ancestry::Linear;
             self.assume("The revision is the task's last push, and holds all of the base.".into());
         }
         if opens || merged.is_some() || moves.is_some() {

@@ -125,6 +125,7 @@ impl Exchange<'_> {
         let call = Call::new(Effect::clone(&inverse), outbound);
         let outgoing = self.credential(&permit, request, access, call).await?;
         let terms = Terms {
+            base: None,
             checked_against,
             changed: None,
             footprint: None,

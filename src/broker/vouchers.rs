@@ -4,7 +4,8 @@ use super::{access::Access, sequence::Exchange};
 use crate::{
     dialect::git::read_refs,
     effect::{Act, Merge, PullState, Refusal, Revision},
-    grant::{Checks, Facts, RepoRule},
+    grant::{Base, Checks, Facts, RepoRule},
+    pack::Tips,
 };
 
 impl Exchange<'_> {
@@ -29,10 +30,24 @@ impl Exchange<'_> {
         if facts.tip != Some(merge.revision) {
             return Ok(());
         }
-        let ancestry =
-            self.broker
-                .ancestry(access, repo, (onto, merge.revision), &self.session.share);
-        facts.holds_base = self.session.share.inspect(ancestry).await?;
+        let task = self
+            .broker
+            .ledger
+            .task(self.session.grant.task.clone())
+            .await?;
+        let record = task.and_then(|mut task| task.repos.remove(&repo.key()));
+        let is_same_base = matches!(repo.base(), Some(Base::Branch(base)) if base == merge.base);
+        let tips = Tips {
+            revision: merge.revision,
+            base: onto,
+            earlier_base: record
+                .and_then(|record| record.base)
+                .filter(|_| is_same_base),
+        };
+        let ancestry = self
+            .broker
+            .ancestry(access, repo, tips, &self.session.share);
+        facts.ancestry = self.session.share.inspect(ancestry).await?;
         if let Some(forge) = access
             .endpoint
             .dialect

@@ -12,7 +12,7 @@ use crate::{
         approvals::{Approve, ListWaiting, Reject, ShowPatch, ShowWaiting, Speaker, Withdraw},
     },
     config::Settings,
-    effect::{Revision, TaskName, patch::Patch},
+    effect::{Revision, TaskName, patch::Patch, unseen::escaped},
     ledger::{Approval, Progress, Subject},
 };
 
@@ -146,7 +146,14 @@ impl Command {
                     approver,
                     speaker: person.into(),
                 };
-                for approval in broker.call(withdraw).await? {
+                let withdrawn = broker.call(withdraw).await?;
+                if withdrawn.is_empty() {
+                    writeln!(
+                        out,
+                        "No approval was on record. Reviews on the forge so far will not count."
+                    )?;
+                }
+                for approval in withdrawn {
                     writeln!(out, "Withdrew the approval of {}.", described(&approval))?;
                     if let Some(effect) = approval.spent_by {
                         writeln!(
@@ -215,9 +222,7 @@ fn in_full(
     writeln!(
         out,
         "  {}",
-        serde_json::json!(waiting.effect)
-            .to_string()
-            .replace(char::is_control, "")
+        escaped(&serde_json::json!(waiting.effect).to_string())
     )?;
     for check in &waiting.checks {
         writeln!(out, "  {check}")?;
@@ -235,10 +240,13 @@ fn in_full(
         Err(error) => writeln!(out, "\nThe diff can't be shown: {error}")?,
     }
     for (field, text) in &waiting.words {
-        writeln!(out, "\nThe agent's {field}:")?;
-        for line in text.lines() {
-            writeln!(out, "  | {}", patch::harmless(line))?;
-        }
+        patch::quote(field, text, out)?;
+    }
+    if waiting.is_incomplete {
+        writeln!(
+            out,
+            "\n! Not all that would be sent is shown: it is long, compressed, binary or masked."
+        )?;
     }
     Ok(())
 }

@@ -54,12 +54,18 @@ impl Known {
 
     /// A client's text, fit to be stored: without any of these secrets, or a task token.
     pub fn masked(&self, text: &str) -> String {
-        let mut masked = self
-            .scrubber()
-            .masked(text.as_bytes())
-            .unwrap_or_else(|| text.into());
+        let mut masked = self.scrubbed(text).into_bytes();
         super::mask_tokens(&mut masked);
         String::from_utf8_lossy(&masked).into_owned()
+    }
+
+    /// Without these secrets alone. An agent can make any text look like a task token, but not like them.
+    pub fn scrubbed(&self, text: &str) -> String {
+        let masked = self.scrubber().masked(text.as_bytes());
+        masked.map_or_else(
+            || text.into(),
+            |masked| String::from_utf8_lossy(&masked).into_owned(),
+        )
     }
 
     /// Without whatever the scanner takes for a secret. It spares a credential that is short enough

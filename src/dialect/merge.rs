@@ -25,6 +25,16 @@ pub trait Merges: Objects {
     /// Reads the object at [`Objects::item`].
     fn pull(&self, object: &Value) -> Option<Pull>;
 
+    /// A push goes round the forge's rules for merging, so they are looked at first.
+    fn rules_on_pushing<'a>(
+        &'a self,
+        _: &'a dyn Lookup,
+        _: &'a RepoName,
+        _pull: &'a Value,
+    ) -> Asked<'a, Pushing> {
+        Box::pin(async { Ok(Pushing::Allowed) })
+    }
+
     /// Each person's standing approval of the merge's revision, but for the task's own account's.
     fn reviews<'a>(
         &'a self,
@@ -40,6 +50,14 @@ pub trait Merges: Objects {
         repo: &'a RepoName,
         revision: Revision,
     ) -> Asked<'a, Vec<(String, CheckResult)>>;
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Pushing {
+    Allowed,
+    /// The forge has a fast-forward of its own, and must be the one to apply its rules.
+    LeftToForge,
+    Not(PullState),
 }
 
 pub struct Pull {
@@ -128,7 +146,20 @@ pub async fn pin(
     let names = [pull.head.full_ref(), pull.base.full_ref()];
     let refs = git::read_refs(forge, repo, &names, Some(pull.revision)).await?;
     let tip = refs.tip(&names[0]).filter(|_| pull.merged.is_none());
-    let by_push = rule.method == Some(MergeMethod::FastForward);
+    let pushing = match (rule.method, pull.state) {
+        (Some(MergeMethod::FastForward), PullState::Open) => {
+            dialect.rules_on_pushing(forge, repo, &object).await?
+        }
+        (Some(MergeMethod::FastForward), _) => Pushing::Allowed,
+        _ => Pushing::LeftToForge,
+    };
+    let by_push = pushing != Pushing::LeftToForge;
+    let text = |keys: &[&str]| {
+        keys.iter()
+            .find_map(|key| object[key].as_str())
+            .unwrap_or_default()
+            .to_owned()
+    };
     // Scripts ask for the deletion by habit, so where it can't be had the merge goes on without.
     let may_delete = !by_push && (granted.push.as_ref()).is_some_and(|push| push.deletes.is_some());
     let merge = Merge {
@@ -139,7 +170,12 @@ pub async fn pin(
         base: pull.base,
         method: rule.method.or(wish.method),
         deletes_branch: wish.deletes_branch && may_delete,
-        state: pull.state,
+        state: if let Pushing::Not(state) = pushing {
+            state
+        } else {
+            pull.state
+        },
+        proposal: [text(&["title"]), text(&["body", "description"])],
         messages: if by_push { Vec::new() } else { wish.messages },
     };
     Ok(Pinned {

@@ -24,7 +24,8 @@ pub fn pull(object: &Value) -> Option<Pull> {
     let state = match object["mergeable_state"].as_str() {
         _ if object["state"] != "open" => PullState::Closed,
         _ if object["draft"] == true => PullState::Draft,
-        Some("blocked") => PullState::Blocked,
+        Some("blocked" | "behind") => PullState::Blocked,
+        Some("unknown") => PullState::Undetermined,
         _ => PullState::Open,
     };
     let result = merge::revision(&object["merge_commit_sha"]);

@@ -23,6 +23,9 @@ pub struct Merge {
     /// For the commit that the forge makes, each with the name of its field.
     #[serde(skip)]
     pub messages: Vec<(&'static str, String)>,
+    /// The pull request's title and description, from which a forge makes a message of its own.
+    #[serde(skip)]
+    pub proposal: [String; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -43,8 +46,21 @@ pub enum PullState {
     Draft,
     /// Its own rules forbid the merge, so only an administrator's bypass would make it.
     Blocked,
+    /// The forge has yet to work out whether they do.
+    Undetermined,
     #[default]
     Closed,
+}
+
+/// How a revision stands to its base's tip.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ancestry {
+    #[default]
+    LacksBase,
+    /// Commits have been taken off the base, and the revision may hold them still.
+    BaseRewound,
+    WithMerges,
+    Linear,
 }
 
 impl Merge {

@@ -20,6 +20,7 @@ mod rfc3339;
 pub mod secrets;
 mod service;
 mod target;
+pub mod unseen;
 mod url;
 mod uses;
 
@@ -31,7 +32,7 @@ pub use digest::Digest;
 pub use effects::{Effect, RefUpdate};
 pub use limits::{Limits, PushLimits, parse_duration};
 pub use mcp::{McpMessage, McpSubject};
-pub use merge::{Merge, MergeMethod, PullState};
+pub use merge::{Ancestry, Merge, MergeMethod, PullState};
 pub use names::{BadName, Branch, RepoName, TaskName, clipped, quoted, shell_word};
 pub use origin::{OWN_HOST, Origin};
 pub use refusal::{Code, Refusal};

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Conditions, HttpRule, Vouchers};
-use crate::effect::{Branch, Code, Contents, Item, Refusal, Revision, Service, shell_word};
+use crate::effect::{
+    Ancestry, Branch, Code, Contents, Item, Refusal, Revision, Service, shell_word,
+};
 
 #[derive(Debug, Default)]
 pub struct Facts {
@@ -19,8 +21,10 @@ pub struct Facts {
     pub tip: Option<Revision>,
     /// What the pushed pack holds.
     pub contents: Option<Contents>,
-    /// Whether the revision to merge descends from its base's tip.
-    pub holds_base: bool,
+    /// The tip of the base that a push was checked against.
+    pub base: Option<Revision>,
+    /// Of the revision to merge.
+    pub ancestry: Ancestry,
     pub vouchers: Vouchers,
     pub own: Own,
     /// Secrets in what would be sent: where, and by which rule.

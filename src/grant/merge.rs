@@ -1,7 +1,7 @@
 //! The decision on a merge: which pull request, at which revision, onto which base.
 
 use super::{Budget, Checks, Facts, RepoRule, Retry, acts::Allowed, push, rules::listed};
-use crate::effect::{Code, Merge, MergeMethod, PullState, Refusal, shell_word};
+use crate::effect::{Ancestry, Code, Merge, MergeMethod, PullState, Refusal, shell_word};
 
 #[derive(Debug)]
 pub struct MergeRule {
@@ -72,6 +72,10 @@ fn is_open(merge: &Merge) -> Result<(), Refusal> {
             "does not meet the forge's own rules for its base, which effectgate never bypasses",
             "Wait for the reviews and checks that the forge requires.",
         ),
+        PullState::Undetermined => (
+            "is still being checked by the forge",
+            "Send the same request again in a few seconds.",
+        ),
         PullState::Closed => (
             "is not open",
             "See whether someone has merged or closed it.",
@@ -90,16 +94,37 @@ fn is_current(merge: &Merge, facts: &Facts) -> Result<(), Refusal> {
         return Err(Refusal::new(Code::StaleRevision, message)
             .next("Name the revision that this task pushed last, or none."));
     }
-    if !facts.holds_base {
-        let message = format!(
-            "{base} has commits that {revision} lacks, so the result is not what was checked."
-        );
-        let base = shell_word(base.as_str());
-        return Err(Refusal::new(Code::StaleBase, message)
-            .next(format!("git pull --no-rebase origin {base} && git push"))
-            .next("The new revision needs approvals and checks of its own."));
-    }
-    Ok(())
+    let (stale, origin) = (Code::StaleBase, shell_word(base.as_str()));
+    let rebases = merge.method == Some(MergeMethod::Rebase);
+    let refusal = match facts.ancestry {
+        Ancestry::LacksBase => {
+            let message = format!(
+                "{base} has commits that {revision} lacks, so the result is not what was checked."
+            );
+            Refusal::new(stale, message).next(match rebases {
+                true => format!("git pull --rebase origin {origin} && git push --force-with-lease"),
+                false => format!("git pull --no-rebase origin {origin} && git push"),
+            })
+        }
+        Ancestry::BaseRewound => {
+            let message = format!(
+                "Commits were taken off {base} after {revision} was pushed, and merging it could bring them back."
+            );
+            Refusal::new(stale, message).next(format!(
+                "Move this task's own commits onto origin/{origin}, and push."
+            ))
+        }
+        // A rebase drops merge commits, and with them whatever they changed or took out.
+        Ancestry::WithMerges if rebases => {
+            let message = format!(
+                "{revision} has merge commits, so rebasing it may give other files than it has."
+            );
+            Refusal::not_granted(message)
+                .next("Merge or squash it instead, or rebase it yourself and push.")
+        }
+        Ancestry::WithMerges | Ancestry::Linear => return Ok(()),
+    };
+    Err(refusal.next("A new revision needs approvals and checks of its own."))
 }
 
 impl MergeRule {

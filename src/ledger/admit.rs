@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     dialect::{Answer, Made},
-    effect::{Act, ChangedPaths, Code, Digest, Effect, Refusal, RepoName, TaskName},
+    effect::{Act, ChangedPaths, Code, Digest, Effect, Refusal, RepoName, Revision, TaskName},
     grant::{BranchState, RepoRule, Retry, WritePermit},
 };
 
@@ -37,6 +37,7 @@ pub struct Intent {
     pub author: Option<String>,
     /// The state of the branch that a push was checked against.
     pub checked_against: Option<BranchState>,
+    pub base: Option<Revision>,
     pub changed: Option<Arc<ChangedPaths>>,
     /// An earlier, identical effect whose result has since been closed or deleted.
     pub supersedes: Option<EffectId>,
@@ -409,6 +410,7 @@ impl Intent {
                     .and_then(|keys| now.checked_add(keys.retention.mul_f32(0.9)).ok()),
             },
             backing: None,
+            base: self.base,
             node: None,
             charges: Vec::new(),
             retry: self.permit.retry(),

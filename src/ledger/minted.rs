@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Node, Result};
+use super::{Ledger, Node, Result, records::Records, writer::Debt};
 use crate::effect::RepoName;
 
 /// A token that may still work. One that is revoked by name is recorded before it is asked for.
@@ -44,6 +44,21 @@ impl Ledger {
             .await
     }
 
+    /// Makes a dead node's token this node's to revoke, unless another has done so.
+    pub async fn take_mint_over(&self, name: String, dead: Node) -> Result<Option<MintRecord>> {
+        let take = move |records: &mut Records<'_>| {
+            let mut record = records
+                .get::<MintRecord>(&name)?
+                .filter(|it| it.node == Some(dead));
+            if let Some(record) = &mut record {
+                record.node = records.node();
+                records.put(name.as_str(), record)?;
+            }
+            Ok(record)
+        };
+        self.writer.apply(take).await
+    }
+
     pub async fn mints(&self) -> Result<Vec<MintRecord>> {
         self.read(|records| records.scan("")).await
     }
@@ -51,7 +66,9 @@ impl Ledger {
     /// Keeps the refresh token that an issuer gave in place of the one before.
     pub async fn rotate(&self, issuer: String, token: Sealed) -> Result<()> {
         self.writer
-            .apply(move |records| records.put(issuer.as_str(), &token))
+            .apply_owing(Debt::Itself, move |records| {
+                records.put(issuer.as_str(), &token)
+            })
             .await
     }
 

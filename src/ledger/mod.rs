@@ -15,6 +15,7 @@ mod grants;
 mod history;
 mod identities;
 mod journal;
+mod lease;
 mod meter;
 mod minted;
 mod model;

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     dialect::{Answer, Made},
-    effect::{Branch, Code, Digest, Effect, Refusal, Rfc3339, TaskName},
+    effect::{Branch, Code, Digest, Effect, Refusal, Revision, Rfc3339, TaskName},
     grant::{BranchState, GrantSource, Label, Own, Retry},
 };
 
@@ -151,6 +151,9 @@ pub struct TaskRecord {
     /// Forge effects whose outcome is unknown, which a look-up may yet settle.
     pub unresolved: Vec<EffectId>,
     pub expired_effects: u64,
+    /// For a revision, the time up to which reviews on the forge do not count, seen yet or not.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reviews_void_until: BTreeMap<Revision, Timestamp>,
     /// Gained by its own requests. It carries its ancestors' too.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub labels: BTreeSet<Label>,
@@ -198,6 +201,9 @@ pub struct RepoRecord {
     pub branches: BTreeMap<String, BranchState>,
     pub own: Own,
     pub pushes: u32,
+    /// Where the base was at the last of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<Revision>,
 }
 
 impl TaskRecord {
@@ -247,6 +253,8 @@ pub struct EffectRecord {
     pub form: Option<Digest>,
     /// The effect that this one compensates for.
     pub undoes: Option<EffectId>,
+    /// The tip of the base that a push was checked against.
+    pub(super) base: Option<Revision>,
     /// The approvals and checks that it was admitted on.
     pub backing: Option<Box<super::Backing>>,
     /// Until when sending it again can't apply it twice.
@@ -383,6 +391,7 @@ json_records! {
     super::Stop: "stop" by str;
     super::approvers::Approver: "approver" by str;
     crate::effect::patch::Patch: "patch" by RequestId;
+    super::lease::Leased: "lease" by str;
     super::MintRecord: "mint" by str;
     super::Sealed: "refresh" by str;
 }

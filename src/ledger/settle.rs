@@ -250,6 +250,15 @@ fn note_consequences(
 
 fn update_task(task: &mut TaskRecord, record: &EffectRecord) {
     task.unresolved.retain(|id| *id != record.id);
+    // A review was of a merge into the base that the pull request had then.
+    if matches!(record.effect.act(), Some(Act::EditPullRequest { edit, .. }) if edit.base.is_some())
+    {
+        let branches = task.repos.values().flat_map(|repo| repo.branches.values());
+        let heads = branches.filter_map(|branch| branch.expected);
+        let until = record.settled_at.unwrap_or(record.created_at);
+        task.reviews_void_until
+            .extend(heads.map(|head| (head, until)));
+    }
     match record.state {
         State::Unknown | State::Dispatched => task.unresolved.push(record.id.clone()),
         State::Failed | State::Compensated => {}
@@ -259,6 +268,7 @@ fn update_task(task: &mut TaskRecord, record: &EffectRecord) {
         ) {
             (Some(repo), effect) if let Some(updates) = effect.updates(record.made.revision) => {
                 repo.pushes += 1;
+                repo.base = record.base.or(repo.base);
                 for update in &*updates {
                     // A new attempt may have read the tip afresh since.
                     let state = repo.branches.get_mut(&update.name);

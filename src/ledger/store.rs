@@ -66,6 +66,9 @@ pub struct Place<'a> {
 pub trait Cluster: Sync {
     fn node(&self) -> Node;
 
+    /// The other nodes that lived at the last pulse.
+    fn peers(&self) -> Vec<Node>;
+
     /// Shows that this node lives. One that stops asking is taken for dead.
     fn pulse(&self) -> BoxFuture<'static, Result<Pulse, LedgerError>>;
 }

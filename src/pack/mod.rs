@@ -33,7 +33,7 @@ mod unpack;
 mod warm;
 mod wire;
 
-pub use ancestry::is_ancestor;
+pub use ancestry::{Tips, ancestry};
 pub use cache::Cache;
 pub use compose::compose;
 pub use inspect::{Forge, Push, inspect};

@@ -134,7 +134,7 @@ fn a_task_sees_and_spends_only_its_own_approvals_and_asks_for_few() {
     assert_eq!(
         api.agent
             .ok(&flood)
-            .matches("50 requests waiting for approval.\"")
+            .matches("50 requests that wait or were rejected.\"")
             .count(),
         11
     );
@@ -144,6 +144,25 @@ fn a_task_sees_and_spends_only_its_own_approvals_and_asks_for_few() {
         50
     );
     api.invoice(PAY).is(200);
+}
+
+#[test]
+fn an_approver_is_told_when_a_body_cannot_be_read_whole() {
+    let api = gated("");
+    api.agent
+        .ok("printf 'a%300000sb' '' > long; echo amount=5 | gzip > packed; echo plain > short");
+    for (options, is_whole) in [
+        ("--data-binary @short", true),
+        ("--data-binary @long", false),
+        ("-H 'Content-Encoding: gzip' --data-binary @packed", false),
+    ] {
+        let id = waits(api.invoice(&format!("{JSON} {options}")));
+        let shown = api.broker.cli(&format!("approvals show {id}"));
+        assert_eq!(
+            shown.contains("Not all that would be sent is shown"),
+            !is_whole
+        );
+    }
 }
 
 #[test]

@@ -112,7 +112,9 @@ impl RequestPage {
     }
 
     fn is_incomplete(&self) -> bool {
-        self.patch.is_err() || self.shown_patch().is_some_and(|it| it.omissions() > 0)
+        self.progress.waiting.is_incomplete
+            || self.patch.is_err()
+            || self.shown_patch().is_some_and(|it| it.omissions() > 0)
     }
 }
 

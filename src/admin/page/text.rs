@@ -1,16 +1,12 @@
 //! Keeps text text. Templates print nothing except through one of these escapers (`askama.toml`).
 
-use std::{
-    fmt::{self, Write},
-    sync::LazyLock,
-};
+use std::fmt::{self, Write};
 
 use askama::filters::{Escaper, Html};
 use jiff::Timestamp;
 
-use crate::ledger::clock;
+use crate::{effect::unseen, ledger::clock};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use regex::Regex;
 
 /// Escapes HTML, and spells out each character that would be unseen or would reorder others.
 #[derive(Clone, Copy)]
@@ -33,19 +29,13 @@ impl Escaper for Highlighted {
 }
 
 fn escape(mut out: impl Write, text: &str, [open, close]: [&str; 2]) -> fmt::Result {
-    // Controls, formats, private and unassigned code points, odd spaces, and letters without ink.
-    static UNSEEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u{2800}\u{FFFD}--[ \t]]").ok()
-    });
-    let mut done = 0;
-    for found in UNSEEN.as_ref().ok_or(fmt::Error)?.find_iter(text) {
-        Html.write_escaped_str(&mut out, &text[done..found.start()])?;
-        for unseen in found.as_str().chars() {
+    for (seen, unseen) in unseen::split(text) {
+        Html.write_escaped_str(&mut out, seen)?;
+        if let Some(unseen) = unseen {
             write!(out, "{open}U+{:04X}{close}", u32::from(unseen))?;
         }
-        done = found.end();
     }
-    Html.write_escaped_str(out, &text[done..])
+    Ok(())
 }
 
 pub fn in_query(value: &str) -> impl fmt::Display {

@@ -136,24 +136,29 @@ impl Mint {
         placement: Placement,
         vault: &Arc<Vault>,
     ) -> Arc<Self> {
-        let label = format!("{service} at {}", desk.origin);
-        let orphans = vault.adopt(&label).into_iter().map(|record| {
-            let sealed = record.token.as_ref();
-            let token = sealed.and_then(|token| vault.unseal(token, &record.name));
-            let placed =
-                token.and_then(|token| Credential::new(token.expose_secret(), &placement).ok());
-            let known = placed.map(|(_, forms)| desk.known.learn(forms));
-            Outstanding::new(record, None, known)
-        });
-        Arc::new(Self {
-            outstanding: Mutex::new(orphans.collect()),
-            label,
+        let mint = Arc::new(Self {
+            outstanding: Mutex::default(),
+            label: format!("{service} at {}", desk.origin),
             issuer,
             desk,
             vault: vault.clone(),
             placement,
             slots: Mutex::default(),
-        })
+        });
+        mint.adopt_orphans();
+        mint
+    }
+
+    fn adopt_orphans(&self) {
+        let orphans = self.vault.adopt(&self.label).into_iter().map(|record| {
+            let sealed = record.token.as_ref();
+            let token = sealed.and_then(|token| self.vault.unseal(token, &record.name));
+            let placed = token
+                .and_then(|token| Credential::new(token.expose_secret(), &self.placement).ok());
+            let known = placed.map(|(_, forms)| self.desk.known.learn(forms));
+            Outstanding::new(record, None, known)
+        });
+        self.outstanding.lock().extend(orphans);
     }
 
     pub(super) fn issuer(&self) -> &dyn Issuer {

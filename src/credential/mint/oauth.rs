@@ -21,6 +21,8 @@ use crate::{
 /// For an answer with no `expires_in`. If the token dies sooner, the first 401 replaces it.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(3600);
 
+const LONGEST_REFRESH: Duration = Duration::from_secs(45);
+
 /// Some issuers honour a replaced refresh token for a while.
 const REPLACED_STAYS_KNOWN: Duration = Duration::from_secs(3600);
 
@@ -108,6 +110,8 @@ impl OAuth {
     async fn refresh_token(&self, mint: &Mint, seed: &Arc<SecretString>) -> Called<SecretString> {
         if let Some(rotated) = &*self.rotated.lock()
             && rotated.seed.expose_secret() == seed.expose_secret()
+            // Another node may have rotated it since.
+            && mint.vault.ledger.cluster().is_none()
         {
             return Ok(rotated.token.clone());
         }
@@ -164,6 +168,12 @@ impl Issuer for OAuth {
             let (client, desk) = (&self.client, &mint.desk);
             let seed = value_of(client.refresh_token.as_ref()).await;
             let seed = seed.map_err(SendError::Unsent)?;
+            // An issuer that sees a refresh token twice may take it for stolen, and void them all.
+            let _turn = match &seed {
+                Some(_) => (mint.vault.ledger.lease(&mint.label, LONGEST_REFRESH).await)
+                    .map_err(|error| SendError::Unsent(error.into()))?,
+                None => None,
+            };
             let refresh = match &seed {
                 Some(seed) => Some(self.refresh_token(mint, seed).await?),
                 None => None,

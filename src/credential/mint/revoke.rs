@@ -55,6 +55,10 @@ impl Outstanding {
 impl Mint {
     /// With `stopping`, grants that are still live keep nothing either.
     pub(in crate::credential) async fn revoke_unused(&self, stopping: bool) {
+        if let Err(error) = self.vault.look_for_orphans().await {
+            tracing::debug!(%error, "dead nodes' tokens could not be looked for");
+        }
+        self.adopt_orphans();
         let now = Timestamp::now();
         self.slots.lock().retain(|_, slot| {
             (slot.holders).retain(|_, holder| !stopping && holder.is_live(clock::now()));

@@ -1,6 +1,9 @@
 //! The ledger as minting uses it: secrets go in sealed, with a key from the state folder.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use parking_lot::Mutex;
@@ -9,7 +12,7 @@ use secrecy::SecretString;
 use crate::{
     credential::unavailable,
     effect::Refusal,
-    ledger::{Ledger, LedgerError, MintRecord, Sealed},
+    ledger::{Ledger, LedgerError, MintRecord, Node, Sealed},
 };
 
 pub struct Vault {
@@ -17,7 +20,20 @@ pub struct Vault {
     key: RandomizedNonceKey,
     /// Tokens of earlier runs that no service has taken on yet.
     orphans: Mutex<Vec<MintRecord>>,
+    last_look: tokio::sync::Mutex<Option<Look>>,
 }
+
+/// What was found of the other nodes' tokens.
+struct Look {
+    at: Instant,
+    peers: Vec<Node>,
+    /// Nodes that have tokens, and were not among the living.
+    missing: Vec<Node>,
+}
+
+/// Far longer than a living node takes to come back after the database's restart.
+const MISSING_FOR: Duration = Duration::from_secs(3);
+const LOOK_ANYWAY_AFTER: Duration = Duration::from_secs(300);
 
 impl Vault {
     pub async fn open(ledger: Arc<Ledger>, key: &[u8; 32]) -> Result<Self, LedgerError> {
@@ -27,6 +43,7 @@ impl Vault {
         Ok(Self {
             key: RandomizedNonceKey::new(&AES_256_GCM, key).map_err(LedgerError::new)?,
             orphans: orphans.into(),
+            last_look: tokio::sync::Mutex::default(),
             ledger,
         })
     }
@@ -48,6 +65,46 @@ impl Vault {
                 );
             }
         }
+        Ok(())
+    }
+
+    /// Makes orphans of the tokens of nodes that have been missing at two looks in a row.
+    pub(super) async fn look_for_orphans(&self) -> Result<(), LedgerError> {
+        let (Some(cluster), Ok(mut last)) = (self.ledger.cluster(), self.last_look.try_lock())
+        else {
+            return Ok(());
+        };
+        let peers = cluster.peers();
+        let is_due = last.as_ref().is_none_or(|last| {
+            let has_cause = !last.missing.is_empty() || last.peers != peers;
+            last.at.elapsed()
+                > if has_cause {
+                    MISSING_FOR
+                } else {
+                    LOOK_ANYWAY_AFTER
+                }
+        });
+        if !is_due {
+            return Ok(());
+        }
+        let (missed_before, mut missing) = (last.take().map(|last| last.missing), Vec::new());
+        for record in self.ledger.mints().await? {
+            match record
+                .node
+                .filter(|node| *node != cluster.node() && !peers.contains(node))
+            {
+                Some(node) if missed_before.iter().flatten().any(|it| *it == node) => {
+                    let taken = self.ledger.take_mint_over(record.name, node).await?;
+                    self.orphans.lock().extend(taken);
+                }
+                node => missing.extend(node),
+            }
+        }
+        *last = Some(Look {
+            at: Instant::now(),
+            peers,
+            missing,
+        });
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::StatusCode;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::Gitea;
@@ -10,7 +11,7 @@ use crate::{
     dialect::{
         Answer, Asked, Lookup, Route,
         fields::Fields,
-        merge::{self, Merges, Pull, Spelling, Wish},
+        merge::{self, Merges, Pull, Pushing, Spelling, Wish},
         pulls,
         rest::Write,
     },
@@ -60,6 +61,27 @@ pub fn merge(
 impl Merges for Gitea {
     fn pull(&self, object: &Value) -> Option<Pull> {
         pulls::pull(object)
+    }
+
+    fn rules_on_pushing<'a>(
+        &'a self,
+        forge: &'a dyn Lookup,
+        repo: &'a RepoName,
+        pull: &'a Value,
+    ) -> Asked<'a, Pushing> {
+        Box::pin(async move {
+            let base = pull["base"]["ref"].as_str().unwrap_or_default();
+            let base = utf8_percent_encode(base, NON_ALPHANUMERIC);
+            let branch = forge
+                .json(&format!("/repos/{repo}/branches/{base}"))
+                .await?;
+            let is_free = branch.is_some_and(|branch| branch["protected"] == false);
+            Ok(if is_free {
+                Pushing::Allowed
+            } else {
+                Pushing::LeftToForge
+            })
+        })
     }
 
     fn reviews<'a>(

@@ -9,7 +9,7 @@ use crate::{
     dialect::{
         Answer, Asked, Lookup, Objects, Route,
         fields::Fields,
-        merge::{self, Merges, Pull, Spelling, Wish, whole_list},
+        merge::{self, Merges, Pull, Pushing, Spelling, Wish, whole_list},
         pulls::is_by,
     },
     effect::{Merge, MergeMethod, PullState, Refusal, RepoName, Revision},
@@ -19,13 +19,11 @@ use crate::{
 static SPELLING: Spelling = Spelling {
     forge: &GitLab,
     fields: |merge| {
-        let mut fields = json!({"sha": merge.revision});
+        let mut fields =
+            json!({"sha": merge.revision, "should_remove_source_branch": merge.deletes_branch});
         // Whether it merges or rebases is the project's setting.
         if let Some(method) = merge.method {
             fields["squash"] = (method == MergeMethod::Squash).into();
-        }
-        if merge.deletes_branch {
-            fields["should_remove_source_branch"] = true.into();
         }
         fields
     },
@@ -71,6 +69,22 @@ impl Merges for GitLab {
             state,
             merged: (object["state"] == "merged").then(|| merge::made(object, result)),
         })
+    }
+
+    fn rules_on_pushing<'a>(
+        &'a self,
+        _: &'a dyn Lookup,
+        _: &'a RepoName,
+        pull: &'a Value,
+    ) -> Asked<'a, Pushing> {
+        let pushing = match pull["detailed_merge_status"].as_str() {
+            Some("mergeable") => Pushing::Allowed,
+            Some("approvals_syncing" | "checking" | "preparing" | "unchecked") => {
+                Pushing::Not(PullState::Undetermined)
+            }
+            _ => Pushing::Not(PullState::Blocked),
+        };
+        Box::pin(async { Ok(pushing) })
     }
 
     /// An approval names no commit, and by default outlasts a push. So it counts only if it came

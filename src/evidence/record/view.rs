@@ -222,8 +222,14 @@ impl<'a> View<'a> {
             Some(it) => (it.name.clone(), it.from.as_deref(), it.to.as_deref()),
             None if write.is_merge() => {
                 let field = |name| write.effect[name].as_str();
-                let name = format!("refs/heads/{} (merge)", field("base").unwrap_or_default());
-                (name, field("onto"), field("revision"))
+                let [base, merged] =
+                    ["base", "revision"].map(|name| field(name).unwrap_or_default());
+                let to = write.made.as_deref().or(Some("unknown"));
+                (
+                    format!("refs/heads/{base} (merge of {merged:.12})"),
+                    field("onto"),
+                    to,
+                )
             }
             None => return,
         };

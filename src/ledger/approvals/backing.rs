@@ -28,6 +28,7 @@ pub struct Asking {
     /// Covers all that would be sent.
     pub exactly: Digest,
     pub words: Vec<(String, String)>,
+    pub is_incomplete: bool,
     /// How long a review on the forge counts.
     pub reviews_last: Duration,
 }
@@ -74,7 +75,8 @@ pub fn find(
         // People are not asked to approve what could not be sent.
         _ if let Some(refusal) = exhausted.filter(|_| !is_resent) => return Ok(Err(refusal)),
         _ if waiting.needs > 0 && !enlist(records, waiting, task, earlier.is_none())? => {
-            let message = format!("This task has {MOST_PENDING} requests waiting for approval.");
+            let message =
+                format!("This task has {MOST_PENDING} requests that wait or were rejected.");
             Refusal::new(Code::BudgetExhausted, message)
                 .next("Send one of those again once it is approved, and ask for nothing new.")
         }
@@ -140,6 +142,7 @@ fn request(intent: &Intent, needs: &Needs, asking: &Asking, now: Timestamp) -> W
         needs: needs.approvals,
         checks: needs.checks.clone(),
         words: asking.words.clone(),
+        is_incomplete: asking.is_incomplete,
         asked_at: now,
         rejected: None,
         passed_as: None,
@@ -234,7 +237,8 @@ fn enlist(
     if is_new {
         let mut count = 0;
         for other in pending(records, &key(&waiting.task, ""))? {
-            if other.is_outdated(task) {
+            let is_past = other.rejected.is_some() && other.grant != waiting.grant;
+            if is_past || other.is_outdated(task) {
                 records.remove::<Pending>(&key(&other.task, &other.id));
             } else {
                 count += 1;

@@ -29,6 +29,9 @@ pub struct Waiting {
     pub checks: Vec<CheckState>,
     /// What the agent wrote, each with the name of its field.
     pub words: Vec<(String, String)>,
+    /// Some of what would be sent can't be read in them.
+    #[serde(default)]
+    pub is_incomplete: bool,
     #[schemars(with = "Rfc3339")]
     pub asked_at: Timestamp,
     pub rejected: Option<Said>,

@@ -8,7 +8,7 @@ use super::{
     Answered, Approval, Check, Said, Subject, Via, Waiting, check_key, key, model::Pending, save,
 };
 use crate::{
-    effect::TaskName,
+    effect::{Act, TaskName},
     ledger::{ApprovalId, Event, RequestId, TaskRecord, records::Records},
 };
 
@@ -69,10 +69,20 @@ pub fn withdraw(
             (waiting.task.clone(), Some(waiting), None)
         }
     };
-    ask!(known_task(records, &task));
+    let mut record = ask!(known_task(records, &task));
+    // The task can ask for one merge under many ids, and chooses when the forge's reviews are read.
+    let merge = waiting
+        .as_ref()
+        .filter(|it| matches!(it.effect.act(), Some(Act::Merge(_))));
+    let revision = revision.or(merge.and_then(|merge| merge.revision));
+    if let (Some(revision), None) = (revision, only) {
+        record.reviews_void_until.insert(revision, said.at);
+        records.put(&task, &record)?;
+    }
     let mut approvals: Vec<Approval> = records.scan(&key(&task, ""))?;
     approvals.retain(|approval| {
-        (waiting.as_ref()).map_or(approval.revision == revision, |it| approval.serves(it))
+        (revision.is_some() && approval.revision == revision
+            || waiting.as_ref().is_some_and(|it| approval.serves(it)))
             && approval.is_live(said.at)
             && only.is_none_or(|name| approval.approver() == name.to_lowercase())
     });

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, hash_map::Entry};
 
 use jiff::Timestamp;
 
-use super::{Approval, Check, Progress, Readiness, Waiting, key};
+use super::{Approval, Check, Progress, Readiness, Via, Waiting, key};
 use crate::{
     effect::{Act, Effect, TaskName},
     grant::CheckResult,
@@ -54,8 +54,13 @@ impl Given {
         resent: Option<&EffectId>,
         now: Timestamp,
     ) -> Progress {
+        let void_until = waiting
+            .revision
+            .and_then(|it| task.reviews_void_until.get(&it));
         let counts = |approval: &&Approval| {
             approval.serves(&waiting)
+                && (approval.via != Via::Forge
+                    || void_until.is_none_or(|at| approval.given.at > *at))
                 && approval.is_live(now)
                 && (approval.spent_by.is_none() || approval.spent_by.as_ref() == resent)
                 && (waiting.rejected.as_ref()).is_none_or(|said| approval.given.at > said.at)

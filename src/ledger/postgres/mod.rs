@@ -93,6 +93,10 @@ impl Cluster for PostgresStore {
         self.node
     }
 
+    fn peers(&self) -> Vec<Node> {
+        self.watcher.peers.lock().clone()
+    }
+
     fn pulse(&self) -> BoxFuture<'static, Result<Pulse>> {
         let watcher = self.watcher.clone();
         let beat = self

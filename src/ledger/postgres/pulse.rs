@@ -18,7 +18,7 @@ const BEAT: &str = "
       on conflict (id) do update set seen_at = excluded.seen_at
     )
     select (extract(epoch from clock_timestamp()) * 1000000)::bigint,
-           array(select id from effectgate_nodes n where id <> $1 and not effectgate_is_gone_1(n)),
+           array(select id from effectgate_nodes n where id <> $1 and not effectgate_is_gone_1(n) order by id),
            (select count(*) from effectgate_nodes where id <> $1)";
 
 pub struct Watcher {
@@ -26,6 +26,7 @@ pub struct Watcher {
     node: Node,
     /// Taken for each beat, so that one which fails or is cut short leaves none.
     line: Mutex<Option<Line>>,
+    pub peers: Mutex<Vec<Node>>,
 }
 
 struct Line {
@@ -40,6 +41,7 @@ impl Watcher {
             database,
             node,
             line: Mutex::default(),
+            peers: Mutex::default(),
         }
     }
 
@@ -58,6 +60,7 @@ impl Watcher {
         let row = line.client.query_one(BEAT, &[&self.node.0]).await?;
         clock::set(row.get(0));
         let peers = Vec::from_iter(row.get::<_, Vec<i32>>(1).into_iter().map(Node));
+        self.peers.lock().clone_from(&peers);
         let pulse = Pulse {
             news: std::mem::take(&mut *line.heard.lock()),
             is_after_gap,

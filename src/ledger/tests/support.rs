@@ -154,12 +154,14 @@ impl Attempt {
             form: None,
             author: None,
             checked_against: facts.branch,
+            base: facts.base,
             changed: None,
             supersedes: None,
             undoes: None,
             asking: Some(Arc::new(Asking {
                 exactly: effect.fingerprint(),
                 words: Vec::new(),
+                is_incomplete: false,
                 reviews_last: Duration::from_secs(3600),
             })),
         }

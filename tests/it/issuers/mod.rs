@@ -149,6 +149,24 @@ fn verified(jwt: &str) -> Option<(Value, Value)> {
 
 /// Starts a broker whose folder holds these files.
 #[track_caller]
+/// Moves the broker to PostgreSQL, and starts a second node with its settings and these files.
+fn second_node(first: &Broker, files: &str) -> Option<Broker> {
+    let store = Database::new()?.setting();
+    let settings = std::fs::read_to_string(first.0.path("effectgate.toml")).unwrap();
+    first.kill();
+    first
+        .0
+        .write("effectgate.toml", format!("{store}{settings}"));
+    first.cli("store move");
+    first.restart();
+    let own = Vec::from_iter(settings.lines().skip(2)).join("\n");
+    let copy = format!(
+        "(cd {} && tar c {files}) | tar x",
+        first.0.path("").display()
+    );
+    Some(first.peer_with(&(store + &own), &copy))
+}
+
 fn broker_with(settings: &str, files: &[(&str, &str)]) -> Broker {
     let site = Site::new(settings);
     for (name, text) in files {

@@ -237,6 +237,42 @@ fn a_rotated_refresh_token_outlives_a_crash_until_the_operator_gives_another() {
 }
 
 #[test]
+fn nodes_take_turns_with_a_refresh_token_that_works_once() {
+    let scene = Scene::oauth(3600, "refresh_token = { file = 'refresh' }");
+    let Some(second) = second_node(&scene.broker, "secret refresh") else {
+        return;
+    };
+    let agents = [&scene.agent, &scene.agent.through(&scene.broker, &second)];
+    for _ in 0..3 {
+        race(2, |node| agents[node].curl(&url("/v1/me")).is(200));
+        scene
+            .tokens
+            .live()
+            .into_iter()
+            .for_each(|token| scene.tokens.revoke(token));
+    }
+    assert_eq!(scene.issuer.writes(), 6);
+}
+
+#[test]
+fn a_nodes_token_is_left_alone_while_it_lives_and_revoked_once_it_dies() {
+    let scene = Scene::oauth(
+        3600,
+        "revocation_url = 'https://other.example.test/oauth/revoke'",
+    );
+    let Some(second) = second_node(&scene.broker, "secret") else {
+        return;
+    };
+    assert_eq!(scene.read(), 0);
+    second.restart();
+    let elsewhere = scene.agent.through(&scene.broker, &second);
+    elsewhere.curl(&url("/v1/me")).is(200);
+    assert_eq!((scene.read(), scene.tokens.live()), (0, vec![0, 1]));
+    scene.broker.kill();
+    scene.tokens.await_live(&[1]);
+}
+
+#[test]
 fn an_access_token_is_revoked_where_the_issuer_offers_that() {
     let scene = Scene::oauth(
         3600,

@@ -219,6 +219,109 @@ fn a_changed_base_needs_a_new_revision_with_its_own_approval() {
 }
 
 #[test]
+fn every_method_leaves_exactly_the_approved_files_on_the_base() {
+    for method in ["merge", "squash", "rebase"] {
+        let Some(scene) = Scene::on(Gitea::find(), "") else {
+            return;
+        };
+        let (agent, body) = (&scene.work.agent, json!({"Do": method}).to_string());
+        // Only a merge commit keeps this file out of the revision.
+        agent.ok(&format!(
+            "cd work; git checkout -qb side; touch unseen.sh; git add .; git commit -qm Tidy
+             git checkout -q main; git merge -q --no-ff -s ours side; git push -q origin @:{BRANCH}"
+        ));
+        let revision = agent.git("rev-parse @");
+        scene.vouch(&revision);
+        if method == "rebase" {
+            scene
+                .merge_with(&body)
+                .refused("request_not_granted")
+                .says("merge commits");
+            assert_eq!(scene.work.repo.tip("main"), scene.main);
+            continue;
+        }
+        eventually("the merge", || {
+            (scene.merge_with(&body).status == 200).then_some(())
+        });
+        agent.git(&format!(
+            "fetch -q && git diff --exit-code {revision} origin/main"
+        ));
+        let made = &scene.work.broker.effects().pop().unwrap()["made"];
+        assert_eq!(made["revision"], json!(scene.work.repo.tip("main")));
+    }
+    let Some(scene) = Scene::on(Gitea::find(), "method = 'rebase'") else {
+        return;
+    };
+    scene.vouch(&scene.revision);
+    scene.merge().is(200);
+    scene
+        .work
+        .agent
+        .git("fetch -q && git diff --exit-code @ origin/main");
+}
+
+#[test]
+fn a_commit_that_was_taken_off_the_base_does_not_come_back() {
+    let Some(scene) = Scene::on(Gitea::find(), "") else {
+        return;
+    };
+    let (repo, agent) = (&scene.work.repo, &scene.work.agent);
+    repo.advance("main");
+    agent.git(&format!(
+        "pull -q --no-rebase origin main && git push -q origin @:{BRANCH}"
+    ));
+    scene.vouch(&agent.git("rev-parse @"));
+    repo.meanwhile("git push -qf origin @~:main");
+    scene.is_stopped("stale_base", "taken off main");
+}
+
+#[test]
+fn a_request_is_approved_as_it_was_shown_and_a_rejection_covers_its_variants() {
+    let Some(mut scene) = Scene::on(Gitea::find(), "") else {
+        return;
+    };
+    let reviewer = scene.colleague();
+    scene.regrant(&format!("approvers = ['{reviewer}']"));
+    let (work, broker) = (&scene.work, &scene.work.broker);
+    let ask = || scene.merge().refused("approval_required").json()["approval"].clone();
+    let shown = ask();
+    broker.cli(&format!("approve {shown}"));
+    let retitle = work.posting("/pulls/1", r#"{"title":"Written later"}"#);
+    work.agent.curl(&format!("-X PATCH {retitle}")).is(201);
+    let later = ask();
+    assert_ne!(later, shown);
+
+    let review = || scene.post_as(&reviewer, "/pulls/1/reviews", json!({"event": "APPROVED"}));
+    review();
+    broker.cli(&format!("approvals reject {later}"));
+    scene
+        .merge_with(r#"{"Do":"squash"}"#)
+        .refused("approval_required");
+    assert_eq!(work.repo.tip("main"), scene.main);
+    // Gitea's times are in whole seconds.
+    eventually("a later review to count", || {
+        review();
+        (scene.merge().status == 200).then_some(())
+    });
+}
+
+#[test]
+fn a_fast_forward_does_not_go_round_the_forges_own_rules() {
+    let Some(scene) = Scene::on(Gitea::find(), "method = 'fast-forward'") else {
+        return;
+    };
+    let (work, reviewer) = (&scene.work, scene.colleague());
+    let rule = json!({"rule_name": "main", "enable_push": true, "required_approvals": 1});
+    scene.post_as(&work.gitea.user, "/branch_protections", rule);
+    scene.vouch(&scene.revision);
+    scene.merge().is(405);
+    assert_eq!(work.repo.tip("main"), scene.main);
+    scene.post_as(&reviewer, "/pulls/1/reviews", json!({"event": "APPROVED"}));
+    scene.merge().is(200);
+    assert_eq!(work.repo.tip("main").as_ref(), Some(&scene.revision));
+}
+
+#[test]
 fn a_fast_forward_pins_the_base_too() {
     let Some(scene) = Scene::on(Gitea::relayed(), "method = 'fast-forward'") else {
         return;

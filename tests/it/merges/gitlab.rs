@@ -53,7 +53,10 @@ fn glabs_auto_merge_becomes_the_plain_pinned_merge() {
             .is(200)
             .replayed()
     );
-    assert_eq!(merges_sent(&gitlab), [json!({"sha": revision})]);
+    assert_eq!(
+        merges_sent(&gitlab),
+        [json!({"sha": revision, "should_remove_source_branch": false})]
+    );
     assert_eq!(gitlab.get(&repo, "/merge_requests/1")["state"], "merged");
 }
 
@@ -62,6 +65,19 @@ fn a_fast_forward_is_answered_as_a_merge() {
     let gitlab = GitLab::start();
     let (repo, broker, agent, revision) = scene(&gitlab, "method = 'fast-forward'");
     broker.approve(&revision, "reviewer-1");
+    let say = |status| {
+        gitlab.put(
+            &repo,
+            "/merge_requests/1",
+            json!({"detailed_merge_status": status}),
+        )
+    };
+    say("not_approved");
+    gitlab
+        .ask(&agent, &repo, MERGE, &json!({}))
+        .refused("request_not_granted")
+        .says("never bypasses");
+    say("mergeable");
     let merged = gitlab
         .ask(&agent, &repo, MERGE, &json!({"squash": true}))
         .is(200)
@@ -98,5 +114,8 @@ fn an_approval_counts_only_if_it_came_after_the_revision() {
     assert!(merges_sent(&gitlab).is_empty());
     gitlab.show("statuses", json!([{"name": "tests", "status": "success"}]));
     merge().is(200);
-    assert_eq!(merges_sent(&gitlab), [json!({"sha": revision})]);
+    assert_eq!(
+        merges_sent(&gitlab),
+        [json!({"sha": revision, "should_remove_source_branch": false})]
+    );
 }

@@ -155,9 +155,15 @@ impl Broker {
     /// Another node with the same keys.
     #[track_caller]
     pub fn peer(&self, settings: &str) -> Self {
+        self.peer_with(settings, "")
+    }
+
+    /// The same, once `files` has run in its folder.
+    #[track_caller]
+    pub fn peer_with(&self, settings: &str, files: &str) -> Self {
         let (site, keys) = (Site::new(settings), self.state(""));
         site.0.ok(&format!(
-            "mkdir -m 700 state; cp -p {0}/*.key {0}/*.pem state",
+            "mkdir -m 700 state; cp -p {0}/*.key {0}/*.pem state; {files}",
             keys.display()
         ));
         Self::start_at(site)

@@ -235,7 +235,7 @@ fn with_facts(effects: impl IntoIterator<Item = Value>) -> Vec<(Effect, Facts)> 
                 floor: None,
             }),
             tip: Some(head()),
-            holds_base: true,
+            ancestry: crate::effect::Ancestry::Linear,
             own: Own {
                 pull_requests: vec![9],
                 comments: vec![9],

@@ -413,7 +413,7 @@ impl Merging {
         let facts = Facts {
             branch: record.branches.values().next().copied(),
             tip: Some(revision(head)),
-            holds_base: true,
+            ancestry: crate::effect::Ancestry::Linear,
             own: record.own,
             ..Facts::default()
         };
@@ -427,6 +427,7 @@ impl Merging {
             deletes_branch: false,
             state: PullState::Open,
             messages: Vec::new(),
+            proposal: Default::default(),
         }));
         let grant = &self.attempt.grant;
         decide(grant, &grant.services[0], &Arc::new(effect.clone()), &facts).ok()?;
