@@ -51,7 +51,12 @@ impl FromStr for Rate {
         let read = || {
             let (count, period) = text.split_once('/')?;
             let period = period.trim();
-            let period = parse_duration(period).or_else(|_| parse_duration(&format!("1{period}")));
+            let one = if period.starts_with(char::is_alphabetic) {
+                "1"
+            } else {
+                ""
+            };
+            let period = parse_duration(&format!("{one}{period}"));
             Some(Self {
                 count: count.trim().parse().ok()?,
                 period: period.ok()?,

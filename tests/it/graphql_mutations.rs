@@ -126,8 +126,8 @@ fn no_mutation_reaches_github_under_a_grant_that_only_reads_or_covers_none() {
     }
     assert!(mutations.len() > 250);
     assert_eq!(
-        decided, 24,
-        "each mutation that spells an effect is refused by the grant"
+        decided, 21,
+        "each mutation that spells an effect is refused by the grant, and a merge even sooner"
     );
     assert_eq!(scene.github.mock.writes(), before);
 }

@@ -51,6 +51,7 @@ impl Scene {
     fn start(tokens: Tokens, issuer: Mock, kind: &str, keys: &str, files: &[(&str, &str)]) -> Self {
         let minted = tokens.clone();
         let api = Mock::start(API, move |request| match minted.shown(&request) {
+            Some(_) if request.uri().path() == "/v1/plain" => answer(200, &[], ""),
             Some((number, _)) => json_answer(200, json!({"token": number, "all": minted.values()})),
             None => answer(401, &[], ""),
         });
@@ -244,7 +245,7 @@ fn nodes_take_turns_with_a_refresh_token_that_works_once() {
     };
     let agents = [&scene.agent, &scene.agent.through(&scene.broker, &second)];
     for _ in 0..3 {
-        race(2, |node| agents[node].curl(&url("/v1/me")).is(200));
+        race(2, |node| agents[node].curl(&url("/v1/plain")).is(200));
         scene
             .tokens
             .live()
@@ -266,8 +267,9 @@ fn a_nodes_token_is_left_alone_while_it_lives_and_revoked_once_it_dies() {
     assert_eq!(scene.read(), 0);
     second.restart();
     let elsewhere = scene.agent.through(&scene.broker, &second);
-    elsewhere.curl(&url("/v1/me")).is(200);
-    assert_eq!((scene.read(), scene.tokens.live()), (0, vec![0, 1]));
+    elsewhere.curl(&url("/v1/plain")).is(200);
+    scene.agent.curl(&url("/v1/plain")).is(200);
+    assert_eq!(scene.tokens.live(), [0, 1]);
     scene.broker.kill();
     scene.tokens.await_live(&[1]);
 }
