@@ -7,7 +7,7 @@ RUN cargo build --locked --release --bin effectgate
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates \
+    && apt-get install --yes --no-install-recommends ca-certificates curl \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --home-dir /var/lib/effectgate effectgate \
     && install -d -o effectgate -g effectgate -m 700 /var/lib/effectgate

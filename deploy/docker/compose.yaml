@@ -7,6 +7,10 @@ services:
       dockerfile: deploy/docker/Dockerfile
     image: effectgate
     restart: unless-stopped
+    stop_grace_period: 15s
+    healthcheck:
+      test: [CMD, curl, --fail-with-body, --silent, --noproxy, "*", "http://127.0.0.1:3130/readyz"]
+      interval: 5s
     networks: [agents, outside]
     environment:
       FORGE_TOKEN: ${FORGE_TOKEN:?set FORGE_TOKEN to the forge's token}
@@ -25,7 +29,8 @@ services:
     # Any image that has your agent.
     image: ${AGENT_IMAGE:-buildpack-deps:bookworm-scm}
     profiles: [agent]
-    depends_on: [gateway]
+    depends_on:
+      gateway: { condition: service_healthy }
     networks: [agents]
     volumes:
       # The exports and copies of the CA, at the paths that the exports name. Never the state itself.

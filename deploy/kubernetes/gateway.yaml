@@ -38,6 +38,8 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
+      # Above drain_delay and drain_timeout together.
+      terminationGracePeriodSeconds: 45
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -55,12 +57,22 @@ spec:
           ports:
             - { name: proxy, containerPort: 3128 }
             - { name: reverse, containerPort: 8080 }
+            - { name: monitor, containerPort: 3130 }
           envFrom:
             - secretRef:
                 name: effectgate
           readinessProbe:
-            tcpSocket:
-              port: reverse
+            httpGet: { path: /readyz, port: monitor }
+            periodSeconds: 3
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: { path: /healthz, port: monitor }
+            timeoutSeconds: 3
+          # After a crash, a large ledger is checked before anything is served.
+          startupProbe:
+            httpGet: { path: /healthz, port: monitor }
+            periodSeconds: 2
+            failureThreshold: 150
           resources:
             requests: { cpu: 250m, memory: 256Mi }
             limits: { memory: 2Gi }
@@ -102,3 +114,10 @@ spec:
       ports:
         - port: 3128
         - port: 8080
+    # Name the namespace that your Prometheus runs in.
+    - from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: monitoring
+      ports:
+        - port: 3130

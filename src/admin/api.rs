@@ -12,6 +12,7 @@ use super::{
     handlers::{self, Admin},
     openapi::Description,
     server::route,
+    upkeep,
 };
 use crate::{
     effect::{Rfc3339, TaskName},
@@ -71,6 +72,8 @@ operations! {
     SwitchWrites => "/v1/writes/switch" -> Option<Stop>, handlers::switch_writes, "Stop all writes or let them go on; gives the stop that was in force";
     ShowWrites => "/v1/writes/show" -> Option<Stop>, handlers::show_writes, "Show the stop on all writes, if there is one";
     backup::BackUp => "/v1/store/backup" -> u64, backup::back_up, "Write the whole ledger to a file; gives the number of records";
+    upkeep::Reload => "/v1/settings/reload" -> upkeep::Reloaded, upkeep::reload, "Read the settings, certificates and keys again";
+    upkeep::RotateKeys => "/v1/keys/rotate" -> upkeep::RotatedKeys, upkeep::rotate, "Stage, switch, retire or show the CA and the signing keys";
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use arc_swap::ArcSwap;
+
 use crate::{dialect::client_credentials::PLACEHOLDER, effect::ServiceKind, grant::Grant};
 
 const PROXY: [&str; 6] = [
@@ -17,9 +19,10 @@ const PROXY: [&str; 6] = [
 ];
 
 /// Each replaces the system's roots, so each gets the bundle.
-const BUNDLE: [&str; 9] = [
+const BUNDLE: [&str; 10] = [
     "SSL_CERT_FILE",
     "GIT_SSL_CAINFO",
+    "GIT_PROXY_SSL_CAINFO",
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",
     "PIP_CERT",
@@ -29,21 +32,25 @@ const BUNDLE: [&str; 9] = [
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 ];
 
+type Placeholders = HashMap<Arc<str>, Vec<String>>;
+
 #[derive(Clone)]
 pub struct Environment {
     /// The proxy's host and port, as sandboxes reach it.
     pub proxy: String,
+    pub is_proxy_tls: bool,
     /// A reverse listener, as sandboxes reach it.
     pub gateway: Option<crate::effect::Origin>,
     pub bundle: String,
     pub ca_certificate: String,
     /// For each service, the variables in which clients look for its credential.
-    pub placeholders: HashMap<Arc<str>, Vec<String>>,
+    pub placeholders: Arc<ArcSwap<Placeholders>>,
 }
 
 impl Environment {
     pub fn for_grant(&self, grant: &Grant, token: &str) -> BTreeMap<String, String> {
-        let url = format!("http://task:{token}@{}", self.proxy);
+        let scheme = if self.is_proxy_tls { "https" } else { "http" };
+        let url = format!("{scheme}://task:{token}@{}", self.proxy);
         // The sandbox's own test servers go direct, unless loopback is where a granted service is.
         let on_loopback = grant
             .services
@@ -62,10 +69,11 @@ impl Environment {
         } else {
             "localhost,127.0.0.1,::1"
         };
+        let by_service = self.placeholders.load();
         let placeholders = grant
             .services
             .iter()
-            .filter_map(|service| self.placeholders.get(&service.name));
+            .filter_map(|service| by_service.get(&service.name));
         let variables = (placeholders
             .flatten()
             .map(|name| (name.as_str(), PLACEHOLDER)))

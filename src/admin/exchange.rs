@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Environment, api::IssuedGrant};
 use crate::{
-    broker::{Application, Broker, respond},
+    broker::{Application, respond},
     dialect::Answer,
     effect::{Origin, Refusal},
-    ingress::reverse::ExchangeDesk,
-    upstream::Body,
+    ingress::{Proxy, reverse::ExchangeDesk},
+    upstream::{Body, pem_of},
 };
 
 const MOST_BYTES: usize = 64 * 1024;
@@ -37,9 +37,8 @@ pub struct Exchanged {
 }
 
 pub struct Desk {
-    pub broker: Arc<Broker>,
+    pub proxy: Arc<Proxy>,
     pub environment: Environment,
-    pub ca: String,
     /// Set if the proxy is on every address and the settings advertise none.
     pub proxy_port: Option<u16>,
 }
@@ -75,13 +74,18 @@ impl Desk {
             Refusal::ambiguous(r#"An exchange is a POST of {"token": "..."}, up to 64 KiB."#)
                 .next("Run `effectgate exchange`.")
         });
-        let new = match self.broker.exchange_identity(&head, application).await {
+        let new = match self
+            .proxy
+            .broker
+            .exchange_identity(&head, application)
+            .await
+        {
             Ok(new) => new,
             Err(refusal) => return refusal,
         };
         let mut issued = (self.for_job(gateway, folder.as_deref().unwrap_or("."))).issued(new);
         issued.env.retain(|_, _| folder.is_some());
-        let ca = self.ca.clone();
+        let ca = pem_of(self.proxy.authority.load().certificates());
         let mut answer = Answer::json(StatusCode::OK, &serde_json::json!(Exchanged { issued, ca }));
         (answer.headers).insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
         respond(answer)

@@ -1,6 +1,6 @@
 //! What each operation of the admin API does.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use anyhow::{Context, anyhow, bail, ensure};
 
@@ -24,6 +24,8 @@ use crate::{
 pub struct Admin {
     pub broker: Arc<Broker>,
     pub environment: Environment,
+    pub upkeep: super::upkeep::Upkeep,
+    pub is_stopping: AtomicBool,
 }
 
 pub async fn issue(admin: Arc<Admin>, request: IssueGrant) -> anyhow::Result<IssuedGrant> {
@@ -210,7 +212,7 @@ impl Admin {
 
     /// The grant as this broker's settings have it. Only issuing holds it to the ceiling.
     pub fn read(&self, file: &GrantFile) -> anyhow::Result<Grant> {
-        let grant = file.source.read(self.broker.services());
+        let grant = file.source.read(&self.broker.services());
         grant.map_err(|mistake| shown(&mistake, file))
     }
 

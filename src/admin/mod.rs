@@ -9,13 +9,17 @@ mod environment;
 pub mod exchange;
 mod handlers;
 mod issued;
+mod listener;
+mod monitor;
 mod openapi;
 mod page;
 pub mod presets;
 mod server;
+pub mod upkeep;
 
 pub use client::Client;
 pub use environment::Environment;
 pub use handlers::Admin;
+pub use monitor::Monitor;
 pub use page::ReviewListener;
 pub use server::{bind, serve};

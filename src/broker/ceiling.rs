@@ -30,7 +30,7 @@ impl Broker {
         text: &str,
         is_surveyed: bool,
     ) -> Result<Terms, GrantError> {
-        let (mut excepted, mut policy) = (Vec::new(), self.policy.clone());
+        let (mut excepted, mut policy) = (Vec::new(), self.setup().policy.clone());
         if let Some(ceiling) = self.ceiling()? {
             let now = clock::now();
             excepted = ceiling.admit(grant, text, Occasion { now, is_surveyed })?;
@@ -40,7 +40,7 @@ impl Broker {
     }
 
     pub(super) fn ceiling(&self) -> Result<Option<Arc<Ceiling>>, GrantError> {
-        let read = self.ceiling.as_ref().map(|read| read());
+        let read = self.setup().ceiling.as_ref().map(|read| read());
         read.transpose().map_err(GrantError::Ceiling)
     }
 

@@ -48,7 +48,13 @@ impl Exchange<'_> {
             return Ok(Calls::Local(service.into(), Effect::OwnStatus, answer));
         }
         let grant = &self.session.grant;
-        if let Some(exchange) = self.broker.endpoints.token_urls.answer(grant, request) {
+        if let Some(exchange) = self
+            .broker
+            .setup()
+            .endpoints
+            .token_urls
+            .answer(grant, request)
+        {
             return exchange
                 .map(|(service, answer)| Calls::Local(service, Effect::TokenExchange, answer));
         }
@@ -69,7 +75,7 @@ impl Exchange<'_> {
             return Ok(Calls::One(file));
         }
         let (service, path) = &located?;
-        let endpoint = self.broker.endpoints.of(service)?;
+        let endpoint = self.broker.setup().endpoints.of(service)?;
         if service.is_forge() {
             self.forge_turn = self
                 .session

@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::join_all;
 use http::{Request, Response, StatusCode, header};
 use http_body::Body as _;
 use http_body_util::BodyExt;
@@ -39,12 +38,12 @@ pub struct Declared {
     pub service: Arc<Service>,
     pub connect_to: Option<Origin>,
     pub tls: Arc<ClientConfig>,
-    pub keyring: Option<Keyring>,
+    pub keyring: Option<Arc<Keyring>>,
     pub token_urls: Vec<TokenUrl>,
 }
 
 pub struct Endpoints {
-    services: Vec<Arc<Service>>,
+    services: Arc<[Arc<Service>]>,
     pub(super) token_urls: TokenUrls,
     declared: HashMap<Arc<str>, Arc<Endpoint>>,
     /// The same with no credential, and held to public addresses.
@@ -61,7 +60,7 @@ pub struct Endpoint {
     pub dialect: &'static dyn Dialect,
     /// One for each of the service's origins.
     upstreams: Vec<(Origin, Arc<Upstream>)>,
-    keyring: Option<Keyring>,
+    keyring: Option<Arc<Keyring>>,
     /// Forges limit concurrent requests for each credential.
     turns: Option<Semaphore>,
     pub(super) lookups: LazyLock<Lookups>,
@@ -137,17 +136,14 @@ impl Endpoints {
         Ok(endpoints)
     }
 
-    pub fn services(&self) -> &[Arc<Service>] {
+    pub fn services(&self) -> &Arc<[Arc<Service>]> {
         &self.services
     }
 
-    /// With `stopping`, that is every minted token.
-    pub(super) async fn revoke_unused(&self, stopping: bool) {
-        let keyrings = self
-            .declared
+    pub(super) fn keyrings(&self) -> impl Iterator<Item = &Arc<Keyring>> {
+        self.declared
             .values()
-            .filter_map(|endpoint| endpoint.keyring());
-        join_all(keyrings.map(|keyring| keyring.revoke_unused(stopping))).await;
+            .flat_map(|endpoint| &endpoint.keyring)
     }
 
     /// For a record that names its service.
@@ -162,12 +158,8 @@ impl Endpoints {
     }
 
     pub(super) fn of(&self, service: &Arc<Service>) -> Result<Arc<Endpoint>, Refusal> {
-        if let Some(endpoint) = self
-            .declared
-            .get(&service.name)
-            .filter(|_| service.declared)
-        {
-            return Ok(endpoint.clone());
+        if service.declared {
+            return current(&self.declared, service);
         }
         // A registry that only the grant names has its dialect, and a public host's connections.
         if service.kind.is_registry() {
@@ -197,11 +189,10 @@ impl Endpoints {
     }
 
     pub(super) fn public_only(&self, service: &Arc<Service>) -> Result<Arc<Endpoint>, Refusal> {
-        let declared = self
-            .public_only
-            .get(&service.name)
-            .filter(|_| service.declared);
-        declared.cloned().map_or_else(|| self.of(service), Ok)
+        match service.declared {
+            true => current(&self.public_only, service),
+            false => self.of(service),
+        }
     }
 
     /// For a URL that an answer pointed to: never with a credential, and at a declared service's
@@ -276,7 +267,7 @@ impl Endpoint {
     fn new(
         service: Arc<Service>,
         upstreams: Vec<(Origin, Arc<Upstream>)>,
-        keyring: Option<Keyring>,
+        keyring: Option<Arc<Keyring>>,
         limits: Limits,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -299,7 +290,7 @@ impl Endpoint {
     }
 
     pub(super) fn keyring(&self) -> Option<&Keyring> {
-        self.keyring.as_ref()
+        self.keyring.as_deref()
     }
 
     /// Sends with the credential, and gives back an answer that is safe to show.
@@ -378,7 +369,7 @@ impl Endpoint {
                 || name == "content-length" && is_plain.is_some()
         });
         let mut body = body.boxed();
-        if let Some(scrubber) = self.keyring.as_ref().map(Keyring::scrubber) {
+        if let Some(scrubber) = self.keyring().map(Keyring::scrubber) {
             scrubber.headers(&mut headers);
             body = decoded(&mut headers, body).map_or_else(failing, |body| {
                 match status == StatusCode::OK && grpc::is_in(&headers) {
@@ -403,6 +394,16 @@ impl Endpoint {
         }
         response
     }
+}
+
+/// A request that was judged before a reload must not reach what the name has come to mean.
+fn current(
+    endpoints: &HashMap<Arc<str>, Arc<Endpoint>>,
+    service: &Arc<Service>,
+) -> Result<Arc<Endpoint>, Refusal> {
+    let found = endpoints.get(&service.name);
+    let found = found.filter(|endpoint| endpoint.service == *service);
+    found.cloned().ok_or_else(super::session::superseded)
 }
 
 fn watch_progress(body: &mut Body) -> Arc<AtomicBool> {

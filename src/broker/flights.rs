@@ -36,6 +36,10 @@ impl Flights {
             .map(|landed| landed.clone().cancelled_owned())
     }
 
+    pub fn count(&self) -> usize {
+        self.0.lock().len()
+    }
+
     pub async fn all_landed(&self) {
         while let Some(landed) = self.any() {
             landed.cancelled().await;

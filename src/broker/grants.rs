@@ -40,8 +40,8 @@ pub enum GrantError {
 
 impl Broker {
     pub fn check(&self, file: &str, source: &GrantSource) -> Result<Checked, GrantError> {
-        let (declared, ceiling) = (self.endpoints.services(), self.ceiling()?);
-        Ok(source.check(file, declared, ceiling.as_deref(), clock::now())?)
+        let (declared, ceiling) = (self.services(), self.ceiling()?);
+        Ok(source.check(file, &declared, ceiling.as_deref(), clock::now())?)
     }
 
     /// Reads where each push branch stands, then spends one of the task's attempts.
@@ -61,7 +61,7 @@ impl Broker {
         offers: &Offers,
     ) -> Result<NewGrant, GrantError> {
         const WHILE_ISSUING: SignedDuration = SignedDuration::from_mins(5);
-        let grant = source.read(self.endpoints.services())?;
+        let grant = source.read(self.setup().endpoints.services())?;
         // Before any credential is used, and again once the default branches are known.
         self.under_ceiling(&grant, &source.text, false)?;
         self.audit.ready()?;
@@ -95,7 +95,7 @@ impl Broker {
         let now = clock::now();
         let (id, grant) = (GrantId::new(now), Arc::new(grant));
         let expires_at = Excepted::cut_short(&excepted, now.checked_add(grant.ttl).unwrap_or(now));
-        let token = self.tokens.mint(&id, expires_at)?;
+        let token = self.keys.load().tokens.mint(&id, expires_at)?;
         let default_branches = grant
             .repos
             .iter()
@@ -173,7 +173,8 @@ impl Broker {
     async fn check_credentials(&self, grant: &Grant, holder: &Holder) -> Result<(), Refusal> {
         for service in &grant.services {
             let needs_one = !service.is_forge() || grant.repos_on(service).next().is_some();
-            if let Some(keyring) = self.endpoints.of(service)?.keyring().filter(|_| needs_one) {
+            let endpoint = self.setup().endpoints.of(service)?;
+            if let Some(keyring) = endpoint.keyring().filter(|_| needs_one) {
                 keyring.check_for(holder, service).await.map_err(|refusal| Refusal {
                     next: vec![format!(
                         "Give it to `effectgate run` or `serve`, or set services.{}.credential.",
@@ -196,7 +197,11 @@ impl Broker {
         let Some(push) = &repo.push else {
             return Ok(None);
         };
-        let access = Access::new(self.endpoints.of(&repo.service)?, holder, Some(&repo.name));
+        let access = Access::new(
+            self.setup().endpoints.of(&repo.service)?,
+            holder,
+            Some(&repo.name),
+        );
         let branch = push.branch.full_ref();
         let mut names = vec!["HEAD".to_owned(), branch.clone()];
         if let Some(Base::Branch(base)) = &push.base {

@@ -74,7 +74,14 @@ impl Broker {
     ) -> Result<Arc<Session>, Refusal> {
         self.in_touch().await?;
         let session = match &caller.tunnel {
-            Some(tunnel) if caller.binding.is_none() => tunnel.session.clone(),
+            Some(tunnel) if caller.binding.is_none() => match self.is_current(&tunnel.session) {
+                true => tunnel.session.clone(),
+                false => {
+                    trail.session = Some(tunnel.session.clone());
+                    let session = self.session(tunnel.session.id.clone()).await?;
+                    session.ok_or_else(super::session::unfit)?
+                }
+            },
             _ => self.authenticate(caller, head, trail).await?,
         };
         trail.session = Some(session.clone());
@@ -136,14 +143,20 @@ impl Broker {
             session.grant.reaching(origin).is_some()
                 || session.grant.observes(origin)
                 || session.links.lead_to(origin)
-                || self.endpoints.token_urls.lead_to(&session.grant, origin)
+                || self
+                    .setup()
+                    .endpoints
+                    .token_urls
+                    .lead_to(&session.grant, origin)
         };
         let granted = [origin.clone(), origin.without_tls()]
             .into_iter()
             .find(is_granted);
         // Only the request inside shows whether it is for a file that a registry lists.
         let may_be_listed = granted.is_none() && session.grant.has_listings();
-        if !may_be_listed && (self.refuse_on_connect || granted.is_none() && origin.port() != 443) {
+        if !may_be_listed
+            && (self.setup().refuse_on_connect || granted.is_none() && origin.port() != 443)
+        {
             session.check(trail.began)?;
             granted
                 .as_ref()
@@ -198,7 +211,8 @@ impl Broker {
         let not_ours = || challenge("The proxy password is not a task token from this broker.");
         let token = proxy_token(headers)
             .ok_or_else(|| challenge("This proxy needs a task token as its password."))?;
-        self.session(self.tokens.verify(&token).ok_or_else(not_ours)?)
+        let grant = self.keys.load().tokens.verify(&token);
+        self.session(grant.ok_or_else(not_ours)?)
             .await?
             .ok_or_else(not_ours)
     }

@@ -53,7 +53,8 @@ impl Broker {
         trail: &mut Trail,
     ) -> Result<NewGrant, Refusal> {
         let name = claimed_issuer(&token)?;
-        let trusted = (self.trusted.iter()).find(|trusted| trusted.issuer.name == name);
+        let setup = self.setup.load_full();
+        let trusted = (setup.trusted.iter()).find(|trusted| trusted.issuer.name == name);
         let trusted = trusted.ok_or_else(|| {
             untrusted(format!("No trust rule names the issuer {}.", quoted(&name)))
         })?;

@@ -51,6 +51,10 @@ impl Links {
         self.0.read().contains_key(origin)
     }
 
+    pub fn forget(&self, origin: &Origin) {
+        self.0.write().remove(origin);
+    }
+
     pub fn add(&self, origin: &Origin, target: Target, link: Link) {
         let mut links = self.0.write();
         if links.len() == MOST_ORIGINS && !links.contains_key(origin) {

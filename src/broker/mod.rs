@@ -13,6 +13,7 @@ mod flights;
 mod flow;
 mod follow;
 mod grants;
+mod health;
 mod identify;
 mod inspect;
 mod jira;
@@ -39,6 +40,7 @@ mod routing;
 mod sequence;
 mod session;
 mod settle;
+mod setup;
 mod several;
 mod status;
 mod stream;
@@ -57,6 +59,8 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
@@ -71,32 +75,33 @@ pub use jobs::{Application, Trusted};
 pub use probe::Probe;
 pub use provenance::{Presented, Provenance};
 pub use relay::Relay;
+pub use setup::{Keys, Setup};
 pub use supposed::{PushedRef, Supposed};
 pub use trail::respond;
 pub use webhook::Webhook;
 
 use crate::{
-    credential::{Known, TokenKey},
+    credential::{Keyring, Known},
     effect::{Limits, Origin, TaskName},
-    evidence::{Audit, Entry, Verdict, record::RecordKey},
-    ledger::{Ledger, Policy, clock},
+    evidence::{Audit, Entry, Verdict},
+    ledger::{Ledger, clock},
     pack,
 };
 
 pub struct Broker {
     limits: Limits,
-    policy: Policy,
-    ceiling: Option<ReadCeiling>,
-    /// Refuse a CONNECT to port 443 outright, instead of inside the tunnel.
-    refuse_on_connect: bool,
+    setup: ArcSwap<Setup>,
+    /// Counted once the new setup is in place.
+    reloads: AtomicU64,
+    reloaded: Notify,
+    /// Those that a reload replaced. Their tokens are revoked, and their secrets stay hidden.
+    retired: Mutex<Vec<Arc<Keyring>>>,
+    keys: ArcSwap<Keys>,
     review_url: Option<Origin>,
     scratch: PathBuf,
-    endpoints: Endpoints,
     ledger: Arc<Ledger>,
     audit: Audit,
-    tokens: TokenKey,
-    record_key: RecordKey,
-    trusted: Vec<Trusted>,
+    requests: health::Requests,
     secrets: Arc<Known>,
     objects: pack::Cache,
     sessions: session::Sessions,
@@ -108,27 +113,20 @@ pub struct Broker {
     unattended: TaskTracker,
     peers: peers::Peers,
     new_unknown: Notify,
-    webhook: Option<Webhook>,
     new_waiting: Notify,
     approvals_changed: Notify,
 }
 
 pub struct Parts {
     pub limits: Limits,
-    pub policy: Policy,
-    pub ceiling: Option<ReadCeiling>,
-    pub refuse_on_connect: bool,
+    pub setup: Setup,
+    pub keys: Keys,
     pub review_url: Option<Origin>,
     /// A private folder for files that have no name.
     pub scratch: PathBuf,
-    pub endpoints: Endpoints,
     pub ledger: Arc<Ledger>,
     pub audit: Audit,
-    pub tokens: TokenKey,
-    pub record_key: RecordKey,
-    pub trusted: Vec<Trusted>,
     pub secrets: Arc<Known>,
-    pub webhook: Option<Webhook>,
 }
 
 impl Broker {
@@ -143,21 +141,19 @@ impl Broker {
             unattended: TaskTracker::new(),
             peers: peers::Peers::default(),
             new_unknown: Notify::new(),
-            webhook: parts.webhook,
             new_waiting: Notify::new(),
             approvals_changed: Notify::new(),
             limits: parts.limits,
-            policy: parts.policy,
-            ceiling: parts.ceiling,
-            refuse_on_connect: parts.refuse_on_connect,
+            setup: ArcSwap::from_pointee(parts.setup),
+            reloads: AtomicU64::new(0),
+            reloaded: Notify::new(),
+            retired: Mutex::default(),
+            keys: ArcSwap::from_pointee(parts.keys),
             review_url: parts.review_url,
             scratch: parts.scratch,
-            endpoints: parts.endpoints,
             ledger: parts.ledger,
             audit: parts.audit,
-            tokens: parts.tokens,
-            record_key: parts.record_key,
-            trusted: parts.trusted,
+            requests: health::Requests::new(),
         })
     }
 
@@ -165,8 +161,8 @@ impl Broker {
         &self.limits
     }
 
-    pub fn services(&self) -> &[Arc<crate::effect::Service>] {
-        self.endpoints.services()
+    pub fn services(&self) -> Arc<[Arc<crate::effect::Service>]> {
+        self.setup().endpoints.services().clone()
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -203,7 +199,7 @@ impl Broker {
             self.revoke_unused_tokens(false).await;
             tokio::time::sleep(Duration::from_secs(1)).await;
             if second == 9 {
-                self.endpoints.close_idle_connections();
+                self.setup().endpoints.close_idle_connections();
                 self.sessions.forget_unused();
                 self.rates.forget_full();
             }
@@ -213,21 +209,22 @@ impl Broker {
     /// Waits only briefly. With a slow issuer the work goes on, or is left to the next start.
     async fn revoke_unused_tokens(self: &Arc<Self>, stopping: bool) {
         let broker = self.clone();
-        let revoking = tokio::spawn(async move { broker.endpoints.revoke_unused(stopping).await });
+        let revoking = tokio::spawn(async move { broker.revoke_unused(stopping).await });
         drop(tokio::time::timeout(Duration::from_millis(1500), revoking).await);
     }
 
-    /// Admits no more writes, and gives those in flight up to `patience` to settle, which spares them being `unknown`.
-    pub async fn drain(self: &Arc<Self>, patience: Duration) {
+    /// Admits no more writes, and waits for those in flight to settle, which spares them being `unknown`.
+    pub async fn settle_writes(&self) {
         self.unattended.close();
-        let settled = async {
-            self.flights.all_landed().await;
-            self.unattended.wait().await;
-        };
-        if tokio::time::timeout(patience, settled).await.is_err() {
-            tracing::warn!(
-                "some writes are still in flight; they will be unknown at the next start"
-            );
+        self.flights.all_landed().await;
+        self.unattended.wait().await;
+    }
+
+    /// The last thing that a broker does.
+    pub async fn finish(self: &Arc<Self>) {
+        self.unattended.close();
+        if self.flights.count() > 0 {
+            tracing::warn!("some writes are still in flight; they will be unknown");
         }
         self.revoke_unused_tokens(true).await;
         if let Err(error) = self.ledger.flush().await {

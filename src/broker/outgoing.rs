@@ -132,7 +132,7 @@ impl Exchange<'_> {
                 && self.session.grant.services.contains(scope.service())
         };
         if **scope.place() == *OBSERVE && !is_guarded() {
-            access.endpoint = self.broker.endpoints.public_only(scope.service())?;
+            access.endpoint = self.broker.setup().endpoints.public_only(scope.service())?;
         }
         Ok(access)
     }

@@ -146,8 +146,12 @@ impl Exchange<'_> {
         origin: &Origin,
     ) -> Result<Arc<Endpoint>, Refusal> {
         match service.is_at(origin) {
-            true => self.broker.endpoints.of(service),
-            false => self.broker.endpoints.for_link(origin, false, Some(service)),
+            true => self.broker.setup().endpoints.of(service),
+            false => self
+                .broker
+                .setup()
+                .endpoints
+                .for_link(origin, false, Some(service)),
         }
     }
 }

@@ -31,8 +31,7 @@ pub struct Peers {
 impl Broker {
     /// A node that can't hear of revocations serves nobody.
     pub(super) async fn in_touch(&self) -> Result<(), Refusal> {
-        let is_fresh = |at: &Option<Instant>| at.is_some_and(|at| at.elapsed() < MOST_STALE);
-        if self.ledger.cluster().is_none() || is_fresh(&self.peers.heard_at.borrow()) {
+        if self.is_in_touch() {
             return Ok(());
         }
         let mut heard_at = self.peers.heard_at.subscribe();
@@ -45,6 +44,10 @@ impl Broker {
             )
             .next("Send the same request again in a while. If it goes on, tell the operator.")
         })
+    }
+
+    pub(super) fn is_in_touch(&self) -> bool {
+        self.ledger.cluster().is_none() || is_fresh(&self.peers.heard_at.borrow())
     }
 
     /// Returns when this is the node that does what one is enough for.
@@ -126,4 +129,8 @@ impl Broker {
         }
         Ok(())
     }
+}
+
+fn is_fresh(heard_at: &Option<Instant>) -> bool {
+    heard_at.is_some_and(|at| at.elapsed() < MOST_STALE)
 }

@@ -25,7 +25,7 @@ impl Broker {
         offers: &Offers,
         repo: Option<&str>,
     ) -> Result<Option<Probe>, Refusal> {
-        let endpoint = self.endpoints.of(service)?;
+        let endpoint = self.setup().endpoints.of(service)?;
         let Some(keyring) = endpoint.keyring() else {
             return Ok(None);
         };
@@ -43,7 +43,7 @@ impl Broker {
     pub(super) fn borrow(&self, holder: &Holder, offers: &Offers) -> Result<(), Refusal> {
         let mut loans = Vec::new();
         for (name, secret) in offers {
-            let endpoint = self.endpoints.named(name)?;
+            let endpoint = self.setup().endpoints.named(name)?;
             let loan = (endpoint.keyring()).and_then(|keyring| keyring.borrow(secret.as_ref()));
             loans.extend(loan.map(|loan| (endpoint.service.name.clone(), loan)));
         }

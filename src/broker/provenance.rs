@@ -28,8 +28,8 @@ pub struct Provenance {
 }
 
 impl Broker {
-    pub fn seals(&self) -> &Arc<Seals> {
-        &self.tokens.seals
+    pub fn seals(&self) -> Arc<Seals> {
+        self.keys.load().tokens.seals.clone()
     }
 
     pub(super) async fn presented_session(
@@ -42,7 +42,7 @@ impl Broker {
         };
         let grant = match shown {
             Presented::Key(None) => return Err(challenge("This request has no task token.")),
-            Presented::Key(Some(token)) => self.tokens.verify(token),
+            Presented::Key(Some(token)) => self.keys.load().tokens.verify(token),
             Presented::Link(grant) => Some(grant.clone()),
         };
         let not_ours = || challenge("The key is not a task token from this broker.");

@@ -132,6 +132,7 @@ impl Exchange<'_> {
             let on_behalf_of = (!is_download).then(|| scope.service());
             let endpoint = self
                 .broker
+                .setup()
                 .endpoints
                 .for_link(&origin, named, on_behalf_of)
                 .ok()?;

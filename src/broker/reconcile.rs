@@ -129,7 +129,7 @@ impl Broker {
         let Some(repo) = record.effect.repo() else {
             return Ok(None);
         };
-        let endpoint = self.endpoints.named(&record.service)?;
+        let endpoint = self.setup().endpoints.named(&record.service)?;
         let holder = Holder::passing(&endpoint.service, repo, clock::now());
         let access = Access::new(endpoint, &holder, Some(repo));
         let dialect = access.endpoint.dialect;

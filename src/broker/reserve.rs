@@ -52,6 +52,7 @@ impl Exchange<'_> {
                 );
                 return Err(refusal.next("Send the same request again in a moment."));
             }
+            self.session.check_upheld()?;
             self.attendance.commit_to(intent.id.clone(), tracked);
             let admission = self.broker.ledger.admit(intent.clone(), clock::now()).await;
             if let Ok(Admission::Reserved(reservation)) = admission {

@@ -56,7 +56,10 @@ impl Broker {
             }
             _ => return Ok(None),
         };
-        let (endpoint, now) = (self.endpoints.named(&waiting.service)?, clock::now());
+        let (endpoint, now) = (
+            self.setup().endpoints.named(&waiting.service)?,
+            clock::now(),
+        );
         let holder = Holder::passing(&endpoint.service, repo, now);
         holder.last_until(now.checked_add(LONGEST_LOOK).unwrap_or(now));
         let (access, name) = (

@@ -3,8 +3,8 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, Ordering},
+        Arc, OnceLock, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use super::{Broker, flow::Labels, links::Links, tips::Advertised};
 use crate::{
     credential::Holder,
-    effect::{Code, Refusal, TaskName},
+    effect::{Code, Refusal, Service, TaskName},
     grant::Grant,
     ledger::{GrantId, Ledger, Noted, Standing, clock},
     pack::SpoolSpace,
@@ -30,8 +30,10 @@ pub struct Session {
     pub holder: Arc<Holder>,
     expires_at: Timestamp,
     revoked: AtomicBool,
-    /// Why the ceiling does not admit its grant. It lets a tunnel open, and the client see the reason.
-    withheld: Option<Box<Refusal>>,
+    /// Why the settings do not admit its grant. It lets a tunnel open, and the client see the reason.
+    withheld: OnceLock<Box<Refusal>>,
+    /// The count of reloads at which its grant was last held against the settings.
+    checked_at: AtomicU64,
 }
 
 /// Bounds one task, so that it can't starve the others.
@@ -73,10 +75,26 @@ impl Session {
     }
 
     pub fn check(&self, now: Timestamp) -> Result<(), Refusal> {
-        if let Some(refusal) = &self.withheld {
-            return Err((**refusal).clone());
-        }
+        self.check_upheld()?;
         Standing::check(self.expires_at, self.revoked.load(Ordering::SeqCst), now)
+    }
+
+    pub fn check_upheld(&self) -> Result<(), Refusal> {
+        self.withheld
+            .get()
+            .map_or(Ok(()), |why| Err((**why).clone()))
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        let is_revoked = |session: &Self| session.revoked.load(Ordering::SeqCst);
+        self.grant.services == other.grant.services
+            && self.expires_at == other.expires_at
+            && is_revoked(self) == is_revoked(other)
+    }
+
+    fn withhold(&self, why: Refusal) {
+        drop(self.withheld.set(why.into()));
+        self.holder.end();
     }
 }
 
@@ -94,6 +112,19 @@ impl Sessions {
         let mut grants = grants.unwrap_or_else(|| sessions.keys().cloned().collect());
         grants.retain(|id| sessions.contains_key(id));
         grants
+    }
+
+    /// The grants that have a request or a tunnel open.
+    pub fn serving(&self) -> Vec<GrantId> {
+        let sessions = self.by_grant.lock();
+        let serving = sessions.values().filter(|it| Arc::strong_count(it) > 1);
+        serving.map(|session| session.id.clone()).collect()
+    }
+
+    pub fn forget_links(&self, service: &Service) {
+        for session in self.by_grant.lock().values() {
+            service.origins().for_each(|it| session.links.forget(it));
+        }
     }
 
     pub fn forget_unused(&self) {
@@ -115,43 +146,71 @@ impl Broker {
     /// `None` if this ledger never issued the grant.
     pub(super) async fn session(&self, id: GrantId) -> Result<Option<Arc<Session>>, Refusal> {
         match self.sessions.get(&id) {
-            Some(session) => Ok(Some(session)),
-            None => Box::pin(self.load_session(id)).await,
+            Some(session) if self.is_current(&session) => Ok(Some(session)),
+            _ => Box::pin(self.load_session(id)).await,
         }
     }
 
+    pub(super) fn is_current(&self, session: &Session) -> bool {
+        session.checked_at.load(Ordering::SeqCst) == self.reloads.load(Ordering::SeqCst)
+    }
+
+    /// After a reload, a session whose grant means what it did is kept, with its streams and links.
     async fn load_session(&self, id: GrantId) -> Result<Option<Arc<Session>>, Refusal> {
         let _changing = self.sessions.changing.lock().await;
-        if let Some(session) = self.sessions.get(&id) {
-            return Ok(Some(session));
+        let reloads = self.reloads.load(Ordering::SeqCst);
+        let checked = |session: Arc<Session>| {
+            session.checked_at.store(reloads, Ordering::SeqCst);
+            session
+        };
+        let earlier = self.sessions.get(&id);
+        let is_decided =
+            |it: &&Arc<Session>| self.is_current(it) || it.check(clock::now()).is_err();
+        if let Some(earlier) = earlier.as_ref().filter(is_decided) {
+            return Ok(Some(checked(earlier.clone())));
         }
-        let Some((grant, mut standing)) = self.stored_grant(id.clone()).await? else {
+        let loaded = self.read_session(id.clone()).await;
+        if let Some(earlier) = earlier {
+            let why = match &loaded {
+                Err(refusal) if refusal.code == Code::NotRecorded => return loaded,
+                Err(refusal) => refusal.clone(),
+                Ok(None) => unfit(),
+                Ok(Some(new)) => match new.check_upheld() {
+                    Err(refusal) => refusal,
+                    Ok(()) if new.is_like(&earlier) => return Ok(Some(checked(earlier))),
+                    Ok(()) => superseded(),
+                },
+            };
+            earlier.withhold(why);
+            self.sessions.by_grant.lock().remove(&id);
+        }
+        let session = loaded?.map(checked);
+        // One that is withheld is not kept, so that mending the ceiling brings the grant back.
+        if let Some(session) = session.as_ref().filter(|it| it.check_upheld().is_ok()) {
+            self.sessions.by_grant.lock().insert(id, session.clone());
+        }
+        Ok(session)
+    }
+
+    async fn read_session(&self, id: GrantId) -> Result<Option<Arc<Session>>, Refusal> {
+        let Some((grant, standing)) = self.stored_grant(id.clone()).await? else {
             return Ok(None);
         };
-        let now = clock::now();
-        if Standing::check(standing.expires_at, standing.revoked, now).is_ok() {
-            let holding = self.still_under_ceiling(&id, &grant, standing.expires_at);
-            match holding.await {
-                Ok(ends_at) => standing.expires_at = ends_at,
-                // It is not kept, so that mending the ceiling brings the grant back.
-                Err(refusal) => {
-                    let holder = Holder::of(&grant, now);
-                    let mut session = self.new_session(id, grant.into(), holder, now, true);
-                    if let Some(new) = Arc::get_mut(&mut session) {
-                        new.withheld = Some(refusal.into());
-                    }
-                    return Ok(Some(session));
-                }
+        let (now, revoked) = (clock::now(), standing.revoked);
+        let holding = match Standing::check(standing.expires_at, revoked, now) {
+            Ok(()) => {
+                self.still_under_ceiling(&id, &grant, standing.expires_at)
+                    .await
             }
+            Err(_) => Ok(standing.expires_at),
+        };
+        let ends_at = *holding.as_ref().unwrap_or(&now);
+        let holder = Holder::of(&grant, ends_at);
+        let session = self.new_session(id, grant.into(), holder, ends_at, revoked);
+        if let Err(why) = holding {
+            session.withhold(why);
         }
-        let holder = Holder::of(&grant, standing.expires_at);
-        Ok(Some(self.open_session(
-            id,
-            grant.into(),
-            holder,
-            standing.expires_at,
-            standing.revoked,
-        )))
+        Ok(Some(session))
     }
 
     pub(super) async fn stored_grant(
@@ -163,15 +222,10 @@ impl Broker {
         };
         let mut grant = record
             .source
-            .read(self.endpoints.services())
+            .read(self.setup().endpoints.services())
             .map_err(|mistake| {
                 tracing::warn!(grant = %id, %mistake, "a grant no longer fits the settings");
-                Refusal::new(
-                    Code::GrantRevoked,
-                    "This task's grant no longer fits the broker's settings.",
-                )
-                .by("grant")
-                .next("Ask the operator for a new grant.")
+                unfit()
             })?;
         for repo in &mut grant.repos {
             repo.default_branch = record.default_branches.get(&repo.key()).cloned();
@@ -210,7 +264,8 @@ impl Broker {
             holder,
             expires_at,
             revoked: revoked.into(),
-            withheld: None,
+            withheld: OnceLock::new(),
+            checked_at: AtomicU64::new(0),
         })
     }
 
@@ -231,6 +286,17 @@ impl Broker {
         shares.insert(task.clone(), Arc::downgrade(&share));
         share
     }
+}
+
+pub fn unfit() -> Refusal {
+    let message = "This task's grant no longer fits the broker's settings.";
+    (Refusal::new(Code::GrantRevoked, message).by("grant"))
+        .next("Ask the operator for a new grant.")
+}
+
+pub fn superseded() -> Refusal {
+    let message = "The broker's settings changed during this request, so it was stopped.";
+    Refusal::new(Code::NotRecorded, message).next("Send the same request again.")
 }
 
 impl Share {

@@ -82,7 +82,7 @@ impl Broker {
         record::signed(
             &self.ledger,
             name,
-            self.record_key.clone(),
+            self.keys.load().record.clone(),
             self.secrets.clone(),
         )
         .await
@@ -206,7 +206,7 @@ impl Broker {
         else {
             return Ok(None);
         };
-        let endpoint = self.endpoints.named(&proposal.service)?;
+        let endpoint = self.setup().endpoints.named(&proposal.service)?;
         let holder = Holder::passing(&endpoint.service, repo, clock::now());
         let access = Access::new(endpoint, &holder, Some(repo));
         if !dialect::stands(

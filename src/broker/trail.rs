@@ -121,7 +121,8 @@ impl Trail {
             .session
             .iter()
             .flat_map(|session| &session.grant.services);
-        let mut known = granted.chain(self.broker.endpoints.services());
+        let declared = self.broker.services();
+        let mut known = granted.chain(&*declared);
         let service =
             known.find(|service| service.is_at(origin) && path.starts_with(&service.prefix))?;
         Preset::of(service.kind).map(|_| service.clone())
@@ -169,6 +170,7 @@ impl Drop for Trail {
     fn drop(&mut self) {
         let Some(verdict) = self.verdict else { return };
         let refusal = self.refusal.as_ref();
+        (self.broker.requests).count(verdict, refusal.map(|refusal| refusal.code));
         self.broker.audit.record(&Entry {
             time: self.began,
             decision: &self.decision,

@@ -100,7 +100,7 @@ impl Exchange<'_> {
         done: &EffectRecord,
         note: String,
     ) -> Result<http::Response<crate::upstream::Body>, Refusal> {
-        let endpoint = self.broker.endpoints.named(&done.service)?;
+        let endpoint = self.broker.setup().endpoints.named(&done.service)?;
         let access = Access::for_effect(endpoint.clone(), &self.session.holder, &done.effect);
         let permit = decide_undo(&endpoint.service, &done.effect, done.made.revision)?;
         let inverse = self

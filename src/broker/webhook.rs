@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use http::{Request, header};
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -29,7 +30,17 @@ pub struct Webhook {
 impl Broker {
     /// Runs for as long as it is polled.
     pub(super) async fn announce(&self) {
-        let Some(webhook) = &self.webhook else { return };
+        loop {
+            let setup = self.setup.load_full();
+            let announcing = setup.webhook.as_ref().map(|it| self.announce_to(it));
+            tokio::select! {
+                Some(()) = OptionFuture::from(announcing) => {}
+                () = self.reloaded.notified() => {}
+            }
+        }
+    }
+
+    async fn announce_to(&self, webhook: &Webhook) {
         let mut pause = FIRST_PAUSE;
         loop {
             self.leading().await;

@@ -135,7 +135,7 @@ async fn ask(origin: &Origin, request: Builder, body: Option<Value>) -> anyhow::
         origin: origin.clone(),
         connect_to: None,
         may_be_private: true,
-        tls: Trust::system(&CertificateDer::from(&[][..])).client_config()?,
+        tls: Trust::system(&[]).client_config()?,
     };
     let upstream = Upstream::new(
         destination,
@@ -157,8 +157,8 @@ async fn ask(origin: &Origin, request: Builder, body: Option<Value>) -> anyhow::
 }
 
 fn save_authority(folder: &Path, pem: &str) -> anyhow::Result<()> {
-    let certificate = CertificateDer::from_pem_slice(pem.as_bytes())?;
-    let bundle = Trust::system(&certificate).bundle_with(&certificate);
+    let own: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
+    let bundle = Trust::system(&own).bundle_with(&own);
     let saved = fs::write(folder.join("ca.pem"), pem)
         .and_then(|()| fs::write(folder.join("bundle.pem"), bundle));
     saved.with_context(|| format!("the CA can't be saved in {}", folder.display()))

@@ -1,7 +1,6 @@
 //! `effectgate learn`
 
 use std::{
-    fs::File,
     io::{BufReader, Write},
     path::PathBuf,
 };
@@ -17,8 +16,10 @@ use crate::{
     },
     config::Settings,
     effect::TaskName,
-    evidence::Lesson,
+    evidence::{AuditTrail, Lesson},
 };
+
+const INCOMPLETE: &str = "The audit log's oldest files are gone (limits.audit_files), and what the task did in their time is not in the draft.";
 
 #[derive(Args)]
 pub struct Command {
@@ -31,7 +32,7 @@ pub struct Command {
     /// Fill ${NAME} in the grant's strings, as a literal
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment, requires = "grant")]
     values: Vec<(String, String)>,
-    /// The audit log to read [default: audit.jsonl in the state folder]
+    /// The audit log to read [default: all its files in the state folder]
     #[arg(long, value_name = "FILE")]
     audit: Option<PathBuf>,
     #[arg(long)]
@@ -67,10 +68,17 @@ impl Command {
                 .map(|service| service.service.name.clone())
                 .collect(),
         };
+        let audit = match &self.audit {
+            Some(file) => AuditTrail::of_file(file),
+            None => AuditTrail::open(settings.state.path()),
+        };
         let path = self.audit.unwrap_or_else(|| settings.state.audit_log());
-        let audit =
-            File::open(&path).with_context(|| format!("{} can't be read", path.display()))?;
-        match lesson.draft(BufReader::new(audit))? {
+        let audit = audit.with_context(|| format!("{} can't be read", path.display()))?;
+        let mut draft = lesson.draft(BufReader::new(audit.lines))?;
+        if audit.has_lost_its_start {
+            draft.doubts.push(INCOMPLETE.into());
+        }
+        match draft {
             draft if self.json => super::print_json(&draft, out),
             draft => Ok(write!(out, "{draft}")?),
         }

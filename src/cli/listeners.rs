@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     admin::{Environment, exchange::Desk},
-    config::{Settings, read_text},
+    config::Settings,
     ingress::Proxy,
 };
 
@@ -22,14 +22,13 @@ pub async fn open(
     environment.gateway = opened.iter().find_map(|opened| opened.gateway.clone());
     let is_anywhere = proxy_address.ip().is_unspecified() && settings.advertise.is_none();
     let desk = Desk {
-        broker: proxy.broker.clone(),
+        proxy: proxy.clone(),
         environment: environment.clone(),
-        ca: read_text(&settings.state.ca_certificate())?,
         proxy_port: is_anywhere.then_some(proxy_address.port()),
     };
     let (desk, mut accepting) = (desk.open(), JoinSet::new());
     for (listener, opened) in settings.listeners.iter().zip(opened) {
-        let door = listener.door(&settings.declared(), &desk)?;
+        let door = listener.door(&desk)?;
         eprintln!(
             "effectgate has a listener at {} ({listener})",
             opened.address

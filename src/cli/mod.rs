@@ -2,6 +2,7 @@
 
 mod approve;
 mod approver;
+mod assemble;
 mod attest;
 mod cases;
 mod check;
@@ -13,10 +14,12 @@ mod explain;
 mod grant;
 mod init;
 mod issued;
+mod keys;
 mod learn;
 mod listeners;
 mod patch;
 mod quick;
+mod reload;
 mod report;
 mod run;
 mod serve;
@@ -52,6 +55,11 @@ enum Command {
     Run(Box<run::Command>),
     /// Run the proxy
     Serve,
+    /// Have the running proxy read its settings, certificates and keys again
+    Reload,
+    /// Rotate the CA and the signing keys
+    #[command(subcommand)]
+    Keys(keys::Command),
     /// Give a task authority, or take it away
     #[command(subcommand)]
     Grant(grant::Command),
@@ -178,6 +186,8 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
         Command::Stage { name } if name == "broker" => serve::run_on_demand(config),
         Command::Stage { name } => launch::stage(&name),
         Command::Serve => serve::run(Settings::load(config)?, config),
+        Command::Reload => runtime()?.block_on(reload::run(config, out)),
+        Command::Keys(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Grant(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Effects(command) => {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))

@@ -5,34 +5,30 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     os::{fd::AsFd, unix::net::UnixStream},
     path::Path,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
-use futures_util::future::{OptionFuture, try_join_all};
-use jiff::Timestamp;
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use futures_util::future::OptionFuture;
 use tokio::{
     net::TcpListener,
-    signal::unix::{SignalKind, signal},
+    signal::unix::{Signal, SignalKind, signal},
+    task::JoinSet,
+    time::{sleep, timeout},
 };
 use tracing_subscriber::EnvFilter;
 
+use super::assemble::assemble;
 use crate::{
-    admin::{self, Admin, Environment, ReviewListener},
-    broker::{Broker, Endpoints, Parts},
-    config::{Busy, Commons, Settings},
-    credential::mint::Vault,
+    admin::{self, Admin, Environment, Monitor, ReviewListener},
+    broker::Broker,
+    config::{Busy, Settings},
     effect::shell_word,
-    evidence::Audit,
-    ingress::{Door, Listener, Proxy, handover, most_connections},
+    ingress::{Door, Listener, handover},
     launch::host::{Host, Unready},
-    ledger::Ledger,
-    upstream::{SystemNetwork, Trust},
 };
-
-/// Within the ten seconds that Docker waits before it kills.
-const DRAIN: Duration = Duration::from_secs(8);
 
 pub fn run(settings: Settings, config: Option<&Path>) -> anyhow::Result<()> {
     run_with(settings, config, None)
@@ -46,6 +42,7 @@ pub fn run_on_demand(config: Option<&Path>) -> anyhow::Result<()> {
     let served = Settings::load(config).and_then(|mut settings| {
         (settings.listen, settings.advertise) = ("127.0.0.1:0".into(), None);
         (settings.listeners, settings.review) = (Vec::new(), None);
+        (settings.tls, settings.monitor) = (None, None);
         run_with(settings, config, Some(&first))
     });
     Ok(match served {
@@ -67,10 +64,12 @@ fn run_with(
         .with_env_filter(filter.from_env_lossy())
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
+        // It would report a log on a full disk with `eprintln!`, which panics there.
+        .log_internal_errors(false)
         .init();
     let _serving = settings.state.lock()?;
     let runtime = tokio::runtime::Runtime::new()?;
-    let (broker, last_lease) = runtime.block_on(serve(&settings, config, first))?;
+    let (broker, last_lease) = runtime.block_on(serve(settings, config, first))?;
     // Requests still open leave their audit lines as they are dropped.
     runtime.shutdown_timeout(Duration::from_secs(1));
     broker.flush_audit();
@@ -80,17 +79,69 @@ fn run_with(
 }
 
 async fn serve(
-    settings: &Settings,
+    settings: Settings,
     config: Option<&Path>,
     first: Option<&UnixStream>,
 ) -> anyhow::Result<(Arc<Broker>, Option<UnixStream>)> {
+    // Before anything slow, since the signal's default is to kill.
+    let hang_ups = signal(SignalKind::hangup())?;
+    let (admin, address, mut accepting) = open(settings, config, first.is_some()).await?;
+    let (broker, settings) = (admin.broker.clone(), &admin.upkeep.settings);
+    let socket = settings.state.admin_socket();
+    let mut operating = tokio::spawn(admin::serve(admin::bind(&socket)?, admin.clone()));
+    let offers = admin::bind(&settings.state.handover_socket())?;
+    accepting.spawn(handover::serve(admin.upkeep.proxy.clone(), offers));
+    let leases = admin::bind(&settings.state.lease_socket())?;
+    let leases = Host {
+        admin: admin.clone(),
+    }
+    .serve(leases, first);
+    let mut stops = [
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    ];
+    tokio::spawn(reload_on(hang_ups, admin.clone()));
+    // It goes on during the drain: a node that fell silent would be taken for dead.
+    let housekeeping = tokio::spawn(broker.clone().keep_house());
+    if first.is_none() {
+        greet(settings, config, address);
+    }
+    let mut last_lease = None;
+    tokio::select! {
+        last = leases => last_lease = Some(last.context("the socket for runs failed")?),
+        stopped = &mut operating => stopped?.context("the admin socket failed")?,
+        () = either(&mut stops) => {}
+    }
+    tracing::info!("stopping");
+    tokio::select! {
+        () = drain(&admin, accepting) => {}
+        () = either(&mut stops) => tracing::warn!("stopping at once"),
+    }
+    housekeeping.abort();
+    broker.finish().await;
+    drop(std::fs::remove_file(socket));
+    Ok((broker, last_lease))
+}
+
+/// Gives the proxy's address too. Agents' listeners are served until the last part is dropped.
+async fn open(
+    settings: Settings,
+    config: Option<&Path>,
+    is_on_demand: bool,
+) -> anyhow::Result<(Arc<Admin>, SocketAddr, JoinSet<()>)> {
     let review = settings.review.as_ref().map(ReviewListener::bind);
     let review = OptionFuture::from(review).await.transpose()?;
-    let proxy = assemble(settings, review.as_ref()).await?;
-    if first.is_some() {
+    let monitor = OptionFuture::from(settings.monitor.map(Monitor::bind));
+    let monitor = monitor.await.transpose()?;
+    let fences = review.iter().map(|it| it.fence.clone());
+    let fences = fences.chain(monitor.iter().map(|it| it.fence.clone()));
+    let page = review.as_ref().map(ReviewListener::url);
+    let mut upkeep = assemble(settings, config, page, fences.collect()).await?;
+    upkeep.is_on_demand = is_on_demand;
+    let (settings, proxy) = (&upkeep.settings, upkeep.proxy.clone());
+    if is_on_demand {
         rustix::stdio::dup2_stderr(settings.state.open_on_demand_log()?)?;
     }
-    let broker = proxy.broker.clone();
     let listener = TcpListener::bind(&settings.listen).await;
     let listener = listener.with_context(|| {
         format!(
@@ -99,135 +150,79 @@ async fn serve(
         )
     })?;
     let address = listener.local_addr()?;
+    let tls = settings.tls.as_ref().map(|tls| tls.server()).transpose()?;
     let mut environment = environment(settings, address);
     let mut accepting = super::listeners::open(settings, &proxy, address, &mut environment).await?;
-    let offers = admin::bind(&settings.state.handover_socket())?;
-    let socket = settings.state.admin_socket();
     let admin = Arc::new(Admin {
-        broker: broker.clone(),
+        broker: proxy.broker.clone(),
         environment,
+        upkeep,
+        is_stopping: false.into(),
     });
-    let leases = Host::new(admin.clone(), settings, config, first.is_some())?;
-    let admin = admin::serve(admin::bind(&socket)?, admin);
-    let leases = leases.serve(admin::bind(&settings.state.lease_socket())?, first);
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
+    accepting.spawn(proxy.serve(Listener::Tcp(listener), Door::proxy(None, tls)));
     if let Some(review) = review {
         eprintln!(
             "the review page is at {}; `effectgate approver add NAME` makes a login",
             review.url()
         );
-        accepting.spawn(review.serve(broker.clone()));
+        accepting.spawn(review.serve(admin.broker.clone()));
     }
-    if first.is_none() {
-        greet(settings, config, address);
+    if let Some(monitor) = monitor {
+        eprintln!("health checks and metrics are at {}", monitor.fence.url);
+        tokio::spawn(monitor.serve(admin.clone()));
     }
-    accepting.spawn(handover::serve(proxy.clone(), offers));
-    accepting.spawn(proxy.serve(Listener::Tcp(listener), Door::Proxy(None)));
-    let housekeeping = tokio::spawn(broker.clone().keep_house());
-    let mut last_lease = None;
-    tokio::select! {
-        last = leases => last_lease = Some(last.context("the socket for runs failed")?),
-        stopped = admin => stopped.context("the admin socket failed")?,
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-    }
-    tracing::info!("stopping");
-    accepting.abort_all();
-    housekeeping.abort();
-    broker.drain(DRAIN).await;
-    drop(std::fs::remove_file(socket));
-    Ok((broker, last_lease))
+    Ok((admin, address, accepting))
 }
 
-async fn assemble(
-    settings: &Settings,
-    review: Option<&ReviewListener>,
-) -> anyhow::Result<Arc<Proxy>> {
-    let (state, mut limits) = (&settings.state, settings.limits);
-    // However few files there are, one task can't have them all.
-    limits.connections_per_task = limits.connections_per_task.min(most_connections() / 2);
-    let ceiling = settings.follow_ceiling()?;
-    let store = settings.open_store().await?;
-    let authority = state.authority()?;
-    let system = Trust::system(authority.certificate());
-    state.write_bundle(&authority, &system)?;
-    let ledger = Ledger::open(store, Timestamp::now()).await.map(Arc::new);
-    let unusable = || format!("the ledger in {} can't be used", state.path().display());
-    let ledger = ledger.with_context(unusable)?;
-    let vault = Vault::open(ledger.clone(), &state.seal_key()?).await;
-    let (public_tls, known) = (system.client_config()?, Arc::default());
-    let parent = match &settings.parent_proxy {
-        Some(parent) => Some(parent.open(&public_tls, &known).await?),
-        None => None,
+async fn reload_on(mut hang_ups: Signal, admin: Arc<Admin>) {
+    while hang_ups.recv().await.is_some() {
+        // It logs what came of it.
+        drop(admin.reload().await);
+    }
+}
+
+async fn either([one, other]: &mut [Signal; 2]) {
+    tokio::select! {
+        _ = one.recv() => {}
+        _ = other.recv() => {}
+    }
+}
+
+/// New writes are admitted for the first half of the time, so that the last has time to settle.
+async fn drain(admin: &Admin, mut accepting: JoinSet<()>) {
+    let (proxy, limits) = (&admin.upkeep.proxy, admin.broker.limits());
+    admin.is_stopping.store(true, Ordering::Relaxed);
+    if !admin.upkeep.is_on_demand {
+        sleep(limits.drain_delay).await;
+    }
+    accepting.shutdown().await;
+    let settled = async {
+        drop(timeout(limits.drain_timeout / 2, proxy.close()).await);
+        tokio::join!(admin.broker.settle_writes(), proxy.close());
     };
-    let network = SystemNetwork { parent };
-    let commons = Commons {
-        public_tls,
-        network: match review {
-            Some(review) => Arc::new(review.fence(network)),
-            None => Arc::new(network),
-        },
-        limits,
-        known,
-        vault: vault.with_context(unusable)?.into(),
-    };
-    let declared = try_join_all(
-        settings
-            .services
-            .iter()
-            .map(|service| service.open(&commons)),
-    )
-    .await?;
-    commons.vault.report_orphans().await?;
-    let webhook = match &settings.webhook {
-        Some(webhook) => Some(
-            webhook
-                .open(&commons, review.map(|review| review.url().to_string()))
-                .await?,
-        ),
-        None => None,
-    };
-    let trusted = settings.open_trust(&commons)?;
-    let endpoints = Endpoints::new(declared, commons.public_tls, commons.network, limits)
-        .map_err(|error| anyhow!(error))?;
-    let broker = Broker::new(Parts {
-        limits,
-        ceiling,
-        policy: settings.policy(),
-        refuse_on_connect: settings.refuse_on_connect,
-        review_url: review.map(|review| review.url().clone()),
-        scratch: state.path().to_owned(),
-        ledger,
-        audit: Audit::start(state.open_audit_log()?, commons.known.clone())?,
-        secrets: commons.known,
-        tokens: state.token_key()?,
-        record_key: state.record_key()?,
-        trusted,
-        endpoints,
-        webhook,
-    });
-    Ok(Proxy::new(broker, authority))
+    if timeout(limits.drain_timeout, settled).await.is_err() {
+        let (connections, _) = proxy.connections();
+        tracing::warn!(
+            connections,
+            "limits.drain_timeout has passed; what is still open is cut"
+        );
+    }
 }
 
 fn environment(settings: &Settings, mut address: SocketAddr) -> Environment {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let variable = |service: &crate::config::ServiceSettings| {
-        (service.service.name.clone(), service.variables())
-    };
     Environment {
         proxy: settings
             .advertise
             .as_ref()
             .map_or(address.to_string(), |origin| origin.authority().to_string()),
+        is_proxy_tls: settings.tls.is_some(),
         gateway: None,
         bundle: settings.state.bundle().display().to_string(),
         ca_certificate: settings.state.ca_certificate().display().to_string(),
-        placeholders: settings.services.iter().map(variable).collect(),
+        placeholders: ArcSwap::from_pointee(settings.placeholders()).into(),
     }
 }
 

@@ -6,14 +6,19 @@ use super::Settings;
 use crate::{effect::Digest, ledger::Policy};
 
 /// They say where the broker lives, or name what has a digest of its own.
-const NOT_DECIDING: [&str; 6] = [
+const NOT_DECIDING: [&str; 8] = [
     "webhook",
     "state_dir",
     "listen",
     "advertise",
+    "tls",
+    "monitor",
     "store",
     "ceiling",
 ];
+
+/// The settings as the file has them.
+pub type Written = serde_json::Map<String, Value>;
 
 impl Settings {
     pub fn policy(&self) -> Policy {
@@ -26,12 +31,12 @@ impl Settings {
 }
 
 /// Comments, layout and the order of keys make no difference.
-pub fn deciding_settings(text: &str) -> Result<Digest, toml::de::Error> {
-    let mut settings: serde_json::Map<String, Value> = toml::from_str(text)?;
+pub fn deciding_settings(written: &Written) -> Digest {
+    let mut settings = written.clone();
     settings.retain(|key, _| !NOT_DECIDING.contains(&key.as_str()));
     let mut settings = Value::Object(settings);
     settings.sort_all_objects();
-    Ok(Digest::sha256(settings.to_string()))
+    Digest::sha256(settings.to_string())
 }
 
 #[cfg(test)]
@@ -40,7 +45,7 @@ mod tests {
 
     #[test]
     fn only_what_decides_changes_the_digest() {
-        let of = |text| deciding_settings(text).unwrap();
+        let of = |text| deciding_settings(&toml::from_str(text).unwrap());
         let plain = of("[limits]\nheader_count = 5\nheader_bytes = 900");
         let moved = "listen = '[::1]:1' # here\nlimits = { header_bytes = 900, header_count = 5 }";
         assert_eq!(plain, of(moved));

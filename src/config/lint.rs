@@ -10,9 +10,9 @@ impl Settings {
     pub fn warnings(&self, file: &str, text: &str) -> Vec<String> {
         let places = Places::in_text(text);
         let host = self.listen.rsplit_once(':').map_or("", |(host, _)| host);
-        let open = (!is_loopback(host)).then(|| {
+        let open = (!is_loopback(host) && self.tls.is_none()).then(|| {
             let message = "other machines can reach this, and task tokens come to it in plain HTTP";
-            (places.mistake("listen", message)).help("keep the network to it private")
+            (places.mistake("listen", message)).help("set `tls`, or keep the network to it private")
         });
         let in_the_clear = self.services.iter().filter(|settings| {
             let origin = &settings.service.origin;

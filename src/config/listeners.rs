@@ -9,28 +9,25 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use rustls::{
-    ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::net::TcpListener;
 
+use super::tls::{Tls, TlsFiles};
 use crate::{
     broker::Binding,
-    effect::{Origin, Service, TaskName},
+    effect::{Origin, TaskName},
     grant::{Mistake, Spanned},
     ingress::{
         Door, Listener, bind_unix, offer_protocols,
         reverse::{ExchangeDesk, Reverse},
     },
-    upstream::provider,
 };
 
 pub struct ListenerSettings {
     place: Place,
     role: Role,
+    pub(super) tls: Option<Arc<Tls>>,
 }
 
 enum Place {
@@ -41,10 +38,7 @@ enum Place {
 enum Role {
     Proxy(Option<TaskName>),
     Transparent(TaskName),
-    Reverse {
-        advertise: Option<Origin>,
-        tls: Option<TlsFiles>,
-    },
+    Reverse { advertise: Option<Origin> },
 }
 
 /// A listener that is ready to be served.
@@ -68,17 +62,8 @@ pub(super) struct ListenerTable {
     mode: Option<Spanned<String>>,
     /// A reverse listener's URL as clients reach it, such as "https://gateway.example.com".
     url: Option<Spanned<String>>,
-    /// A reverse listener's own certificate, with which it serves HTTPS.
+    /// A proxy or reverse listener's own certificate, with which it serves HTTPS.
     tls: Option<TlsFiles>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct TlsFiles {
-    /// The certificate and its chain, as PEM.
-    certificate: PathBuf,
-    /// Its private key, as PEM.
-    key: PathBuf,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -100,18 +85,17 @@ impl ListenerTable {
         let role = match (self.kind.get_ref(), self.task) {
             (Kind::Reverse, None) => Role::Reverse {
                 advertise: self.url.as_ref().map(bare_origin).transpose()?,
-                tls: self.tls.map(|files| TlsFiles {
-                    certificate: super::resolve(folder, &files.certificate),
-                    key: super::resolve(folder, &files.key),
-                }),
             },
             (Kind::Reverse, Some(_)) => {
                 return wrong(
                     "a reverse listener takes no `task`: each request's key says whose it is",
                 );
             }
-            _ if self.url.is_some() || self.tls.is_some() => {
-                return wrong("only a reverse listener takes `url` and `tls`");
+            _ if self.url.is_some() => return wrong("only a reverse listener takes `url`"),
+            (Kind::Transparent, _) if self.tls.is_some() => {
+                return wrong(
+                    "a transparent listener takes no `tls`: the broker's CA certifies each host",
+                );
             }
             (Kind::Proxy, task) => Role::Proxy(task),
             (Kind::Transparent, Some(task)) => Role::Transparent(task),
@@ -119,7 +103,8 @@ impl ListenerTable {
                 return wrong("redirected traffic carries no token, so this listener needs `task`");
             }
         };
-        Ok(ListenerSettings { place, role })
+        let tls = self.tls.map(|files| files.read(folder));
+        Ok(ListenerSettings { place, role, tls })
     }
 
     pub fn is_reverse(&self) -> bool {
@@ -166,14 +151,14 @@ impl ListenerSettings {
     pub async fn open(&self) -> anyhow::Result<Opened> {
         let (listener, address) = self.place.bind().await?;
         let mut gateway = None;
-        if let Role::Reverse { advertise, tls } = &self.role {
+        if let Role::Reverse { advertise } = &self.role {
             let bound = address.parse::<SocketAddr>().ok();
             let own = match bound {
                 Some(bound) if bound.ip().is_unspecified() => format!("127.0.0.1:{}", bound.port()),
                 Some(bound) => bound.to_string(),
                 None => "localhost".into(),
             };
-            gateway = (advertise.clone()).or(Origin::parse(tls.is_some(), &own).ok());
+            gateway = (advertise.clone()).or(Origin::parse(self.tls.is_some(), &own).ok());
         }
         Ok(Opened {
             listener,
@@ -182,14 +167,15 @@ impl ListenerSettings {
         })
     }
 
-    pub fn door(&self, services: &[Arc<Service>], desk: &ExchangeDesk) -> anyhow::Result<Door> {
+    pub fn door(&self, desk: &ExchangeDesk) -> anyhow::Result<Door> {
+        let mut tls = self.tls.as_ref().map(Tls::server).transpose()?;
         Ok(match &self.role {
-            Role::Proxy(task) => Door::Proxy(task.clone().map(Binding::Task)),
+            Role::Proxy(task) => Door::proxy(task.clone().map(Binding::Task), tls),
             Role::Transparent(task) => Door::Transparent(Binding::Task(task.clone())),
-            Role::Reverse { advertise, tls } => {
-                let tls = tls.as_ref().map(TlsFiles::load).transpose()?;
-                let reverse = Reverse::new(services, advertise.clone(), tls, desk.clone());
-                Door::Reverse(reverse.map_err(anyhow::Error::from_boxed)?.into())
+            Role::Reverse { advertise } => {
+                tls.iter_mut().for_each(offer_protocols);
+                let reverse = Reverse::new(advertise.clone(), tls.map(Arc::new), desk.clone());
+                Door::Reverse(reverse.into())
             }
         })
     }
@@ -203,23 +189,6 @@ impl fmt::Display for ListenerSettings {
             Role::Transparent(task) => write!(f, "transparent, for {task}"),
             Role::Reverse { .. } => write!(f, "reverse"),
         }
-    }
-}
-
-impl TlsFiles {
-    fn load(&self) -> anyhow::Result<Arc<ServerConfig>> {
-        let load = || {
-            let chain =
-                CertificateDer::pem_file_iter(&self.certificate)?.collect::<Result<_, _>>()?;
-            let mut config = ServerConfig::builder_with_provider(provider())
-                .with_safe_default_protocol_versions()?
-                .with_no_client_auth()
-                .with_single_cert(chain, PrivateKeyDer::from_pem_file(&self.key)?)?;
-            offer_protocols(&mut config);
-            anyhow::Ok(config.into())
-        };
-        let (certificate, key) = (self.certificate.display(), self.key.display());
-        load().with_context(|| format!("{certificate} and {key} can't be used for a listener"))
     }
 }
 

@@ -3,8 +3,10 @@
 mod ceiling;
 mod credential;
 mod digest;
+mod keys;
 mod lint;
 mod listeners;
+mod monitor;
 mod open;
 mod parent;
 mod preset;
@@ -13,13 +15,15 @@ pub mod registries;
 mod review;
 mod schema;
 mod service;
+mod setup;
 mod state;
 mod store;
+mod tls;
 mod trust;
 mod webhook;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -29,12 +33,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use ceiling::parse_ceiling;
+pub use keys::{KeyKind, KeyStatus, KeyStep};
 pub use listeners::{ListenerSettings, Opened};
+pub use monitor::MonitorSettings;
 pub use open::Commons;
 pub use private::{Private, Terms};
 pub use review::ReviewSettings;
 pub use schema::FileKind;
 pub use service::ServiceSettings;
+pub use setup::Keyrings;
 pub use state::{Busy, StateDir};
 pub use store::StoreSettings;
 
@@ -48,6 +55,8 @@ pub struct Settings {
     pub listen: String,
     /// The proxy's address as sandboxes reach it, where that is not `listen`.
     pub advertise: Option<Origin>,
+    pub tls: Option<Arc<tls::Tls>>,
+    pub monitor: Option<MonitorSettings>,
     pub listeners: Vec<ListenerSettings>,
     trust: Vec<trust::TrustSettings>,
     pub refuse_on_connect: bool,
@@ -58,6 +67,7 @@ pub struct Settings {
     pub store: Option<StoreSettings>,
     pub services: Vec<ServiceSettings>,
     pub webhook: Option<webhook::WebhookSettings>,
+    written: digest::Written,
     digest: Digest,
 }
 
@@ -74,6 +84,8 @@ struct SettingsFile {
     listen: Option<Spanned<String>>,
     /// The "host:port" at which sandboxes reach the proxy, where that is not `listen`.
     advertise: Option<Spanned<String>>,
+    /// The proxy's own certificate, with which it is an https:// proxy.
+    tls: Option<tls::TlsFiles>,
     /// Further ways in: transparent, passwordless and reverse listeners, and Unix sockets.
     listeners: Vec<listeners::ListenerTable>,
     /// The CI jobs that may exchange their identity for a grant.
@@ -90,6 +102,8 @@ struct SettingsFile {
     webhook: Option<webhook::WebhookTable>,
     /// The review page, which is off without this table.
     review: Option<review::ReviewTable>,
+    /// Health checks and metrics, which are off without this table.
+    monitor: Option<MonitorSettings>,
     /// The upstreams that grants name. "github" and "gitlab" are built in.
     services: BTreeMap<Spanned<String>, service::ServiceTable>,
 }
@@ -113,6 +127,14 @@ impl Settings {
         self.services
             .iter()
             .map(|settings| settings.service.clone())
+            .collect()
+    }
+
+    /// For each service, the variables in which clients look for its credential.
+    pub fn placeholders(&self) -> HashMap<Arc<str>, Vec<String>> {
+        let services = self.services.iter();
+        services
+            .map(|it| (it.service.name.clone(), it.variables()))
             .collect()
     }
 
@@ -148,8 +170,13 @@ impl Settings {
             ));
         }
         let trust = trust::read(file.trust, &file.listeners, folder)?;
+        let written: digest::Written = toml::from_str(text)?;
+        let mut services = service::read_all(file.services, folder)?;
+        (services.iter_mut()).for_each(|service| service.note_table(&written));
         Ok(Self {
             trust,
+            tls: file.tls.map(|files| files.read(folder)),
+            monitor: file.monitor,
             state: StateDir::at(state),
             listen: listen.into_inner(),
             advertise: file
@@ -164,9 +191,10 @@ impl Settings {
             limits: file.limits,
             store: (file.store.map(|url| StoreSettings::read(&url, folder))).transpose()?,
             webhook: file.webhook.map(|table| table.read(folder)).transpose()?,
-            review: file.review.map(review::ReviewTable::read).transpose()?,
-            digest: digest::deciding_settings(text)?,
-            services: service::read_all(file.services, folder)?,
+            review: file.review.map(|table| table.read(folder)).transpose()?,
+            digest: digest::deciding_settings(&written),
+            written,
+            services,
         })
     }
 }

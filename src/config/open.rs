@@ -6,8 +6,9 @@ use anyhow::{Context, anyhow, bail};
 use rustls::ClientConfig;
 
 use super::{
-    ServiceSettings,
+    Keyrings, ServiceSettings,
     credential::{CredentialSettings, url},
+    digest::Written,
     service::Dialling,
 };
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
         mint::{Desk, GitHubApp, GiteaTokens, Google, Issuer, Mint, OAuth, ProjectTokens, Vault},
     },
     dialect::exchange::TokenUrl,
-    effect::{Limits, Origin},
+    effect::{Digest, Limits, Origin},
     upstream::{Destination, Network, Trust, Upstream},
 };
 
@@ -40,11 +41,11 @@ pub struct Commons {
 
 impl ServiceSettings {
     /// Fails if a secret that the settings name can't be read.
-    pub async fn open(&self, commons: &Commons) -> anyhow::Result<Declared> {
+    pub async fn open(&self, commons: &Commons, earlier: &Keyrings) -> anyhow::Result<Declared> {
         let name = &self.service.name;
         let tls =
             (self.dialling.tls(commons)).with_context(|| format!("services.{name}.ca_file"))?;
-        let keyring = self.keyring(commons).await;
+        let keyring = self.keyring(commons, earlier).await;
         Ok(Declared {
             service: self.service.clone(),
             connect_to: self.dialling.connect_to.clone(),
@@ -54,12 +55,21 @@ impl ServiceSettings {
         })
     }
 
-    async fn keyring(&self, commons: &Commons) -> anyhow::Result<Option<Keyring>> {
+    async fn keyring(
+        &self,
+        commons: &Commons,
+        earlier: &Keyrings,
+    ) -> anyhow::Result<Option<Arc<Keyring>>> {
         let Some(settings) = self.credential.clone() else {
             return Ok(None);
         };
-        let known = commons.known.part();
-        let keyring = Keyring::new(self.provider(settings, commons, &known)?, known);
+        let keyring = match earlier.get(&self.service.name) {
+            Some((digest, keyring)) if *digest == self.digest() => keyring.clone(),
+            replaced => {
+                let known = replaced.map_or_else(|| commons.known.part(), |(_, it)| it.known());
+                Keyring::new(self.provider(settings, commons, &known)?, known).into()
+            }
+        };
         // Read only once a grant uses it: a dummy such as "not-needed" would be masked and refused everywhere.
         if self.is_credential_implied && !self.service.is_forge() {
             return Ok(Some(keyring));
@@ -112,6 +122,27 @@ impl ServiceSettings {
         );
         let mint = Mint::new(&service.name, issuer, desk, placement, &commons.vault);
         Ok(Provider::Minted(mint))
+    }
+
+    pub(super) fn note_table(&mut self, written: &Written) {
+        let table = written.get("services").map(|all| &all[&*self.service.name]);
+        self.table = table.cloned().unwrap_or_default();
+    }
+
+    /// Of all that its keyring is made from and would not read again by itself.
+    pub(super) fn digest(&self) -> Digest {
+        let issuers = match &self.credential {
+            Some(CredentialSettings::OAuth(.., own) | CredentialSettings::Google(.., own)) => own,
+            _ => &self.dialling,
+        };
+        let roots = issuers.ca_file.as_ref().or(self.dialling.ca_file.as_ref());
+        let roots = roots.and_then(|path| std::fs::read(path).ok());
+        Digest::of([
+            self.terms().digest.as_ref(),
+            self.table.to_string().as_bytes(),
+            self.lendable().flatten().unwrap_or_default().as_bytes(),
+            &roots.unwrap_or_default(),
+        ])
     }
 
     pub fn has_credential(&self) -> bool {

@@ -90,7 +90,7 @@ impl Settings {
 
 impl ServiceSettings {
     /// `None` unless its secret comes with the process; `Some(None)` if this one lacks it.
-    fn lendable(&self) -> Option<Option<String>> {
+    pub(super) fn lendable(&self) -> Option<Option<String>> {
         match &self.credential {
             Some(CredentialSettings::Static(Source::Variable(name), _)) => Some(value(name)),
             Some(CredentialSettings::Static(Source::Found(secret), _)) => {
@@ -100,7 +100,7 @@ impl ServiceSettings {
         }
     }
 
-    fn terms(&self) -> ServiceTerms {
+    pub(super) fn terms(&self) -> ServiceTerms {
         let mut parts = vec![format!("{:?}", self.service)];
         match &self.credential {
             Some(CredentialSettings::Static(_, placement)) => parts.push(format!("{placement:?}")),

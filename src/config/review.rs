@@ -1,11 +1,12 @@
 //! `[review]`: the listener of the review page.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use http::Uri;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::tls::{Tls, TlsFiles};
 use crate::{
     effect::{Origin, parse_duration},
     grant::{Mistake, Spanned},
@@ -17,6 +18,7 @@ pub struct ReviewSettings {
     /// Where browsers reach the page, if that is not `listen`.
     pub url: Option<Origin>,
     pub session: Duration,
+    pub tls: Option<Arc<Tls>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -28,10 +30,12 @@ pub struct ReviewTable {
     url: Option<Spanned<String>>,
     /// How long a login lasts (default: "12h").
     session: Option<Spanned<String>>,
+    /// The page's own certificate, with which it serves HTTPS.
+    tls: Option<TlsFiles>,
 }
 
 impl ReviewTable {
-    pub fn read(self) -> Result<ReviewSettings, Mistake> {
+    pub fn read(self, folder: &Path) -> Result<ReviewSettings, Mistake> {
         let or =
             |text: Option<_>, default: &str| text.unwrap_or(Spanned::new(0..0, default.into()));
         let (text, session): (Spanned<String>, _) =
@@ -47,6 +51,7 @@ impl ReviewTable {
         }
         Ok(ReviewSettings {
             listen,
+            tls: self.tls.map(|files| files.read(folder)),
             url: self.url.as_ref().map(url).transpose()?,
             session: parse_duration(session.get_ref())
                 .map_err(|why| Mistake::at(session.span(), why))?,
@@ -60,7 +65,7 @@ fn url(text: &Spanned<String>) -> Result<Origin, Mistake> {
     let message = match url.and_then(|url| Origin::of(&url).ok()) {
         Some(origin) if origin.tls() || origin.is_loopback() => return Ok(origin),
         Some(_) => {
-            "login keys would cross the network in the clear; put TLS in front, and use https://"
+            "login keys would cross the network in the clear; set `tls` or put TLS in front, and use https://"
         }
         None => "expected a URL with no path, such as \"https://review.example.com\"",
     };

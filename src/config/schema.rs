@@ -33,9 +33,16 @@ impl FileKind {
             let name = repo.get_ref().get("name");
             name.is_some_and(|name| name.get_ref().as_str().is_some_and(|it| it.contains('*')))
         });
+        // `ttl` is not a misspelt `tls`.
+        let rules = properties(&mut Self::Grant.schema());
+        let is_a_setting = |key: &str| {
+            settings.contains_key(key)
+                || likeliest(key, settings.keys()).is_some()
+                    && likeliest(key, rules.keys()).is_none()
+        };
         if has("task") {
             Self::Grant
-        } else if keys().any(|key| likeliest(key, settings.keys()).is_some()) {
+        } else if keys().any(is_a_setting) {
             Self::Settings
         } else if has("exception") || has_pattern || name.contains("ceiling") {
             Self::Ceiling

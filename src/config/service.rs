@@ -27,6 +27,8 @@ pub struct ServiceSettings {
     pub(super) credential: Option<CredentialSettings>,
     /// It is a built-in service's usual variable, which only those who use the service need set.
     pub(super) is_credential_implied: bool,
+    /// As the file has it, if it does.
+    pub(super) table: serde_json::Value,
 }
 
 /// How a host is reached, if not as usual.
@@ -200,6 +202,7 @@ impl ServiceTable {
             service: service.into(),
             dialling: Dialling::read(self.connect_to, self.ca_file, folder)?,
             is_credential_implied: declared.is_none(),
+            table: serde_json::Value::Null,
             credential: declared.or(implied),
         })
     }

@@ -7,18 +7,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 use crate::{
-    credential::TokenKey,
-    evidence::record::{PublicKey, RecordKey},
-    ingress::Authority,
+    effect::Limits,
+    evidence::{AUDIT_LOG, AuditFiles},
     ledger::RedbStore,
-    upstream::Trust,
 };
 
-const PRIVATE: u32 = 0o600;
-const PUBLIC: u32 = 0o644;
+pub(super) const PRIVATE: u32 = 0o600;
+pub(super) const PUBLIC: u32 = 0o644;
 
 #[derive(Clone)]
 pub struct StateDir(PathBuf);
@@ -116,11 +114,12 @@ impl StateDir {
     }
 
     pub fn audit_log(&self) -> PathBuf {
-        self.0.join("audit.jsonl")
+        self.0.join(AUDIT_LOG)
     }
 
-    pub fn open_audit_log(&self) -> anyhow::Result<File> {
-        open_private(&self.audit_log(), OpenOptions::new().append(true))
+    pub fn open_audit_log(&self, limits: &Limits) -> anyhow::Result<AuditFiles> {
+        AuditFiles::open(&self.0, limits)
+            .with_context(|| format!("{} can't be opened", self.audit_log().display()))
     }
 
     /// It starts afresh once it has grown large, since nobody is there to rotate it.
@@ -130,84 +129,6 @@ impl StateDir {
             log.set_len(0)?;
         }
         Ok(log)
-    }
-
-    pub fn authority(&self) -> anyhow::Result<Authority> {
-        let (certificate, key) = (self.ca_certificate(), self.0.join("ca.key"));
-        let advice = "restore both, or remove both to make a new authority, which sandboxes must then be given";
-        match (certificate.try_exists()?, key.try_exists()?) {
-            (true, true) => {}
-            (false, false) => {
-                let (certificate_pem, key_pem) = Authority::generate()?;
-                self.save(&key, key_pem.as_bytes(), PRIVATE)?;
-                self.save(&certificate, certificate_pem.as_bytes(), PUBLIC)?;
-            }
-            _ => bail!(
-                "{} has only one of ca.pem and ca.key; {advice}",
-                self.0.display()
-            ),
-        }
-        Authority::new(&super::read_text(&certificate)?, &super::read_text(&key)?).map_err(
-            |error| {
-                anyhow!(
-                    "ca.pem and ca.key in {} can't be used ({error}); {advice}",
-                    self.0.display()
-                )
-            },
-        )
-    }
-
-    /// Most clients' variables replace the system's roots, so the bundle has those too.
-    pub fn write_bundle(&self, authority: &Authority, system: &Trust) -> anyhow::Result<()> {
-        let bundle = system.bundle_with(authority.certificate());
-        self.save(&self.bundle(), bundle.as_bytes(), PUBLIC)
-    }
-
-    pub fn token_key(&self) -> anyhow::Result<TokenKey> {
-        Ok(TokenKey::new(
-            &self.key("token.key", "voids every task token")?,
-        )?)
-    }
-
-    /// For the secrets that the ledger has to hold.
-    pub fn seal_key(&self) -> anyhow::Result<[u8; 32]> {
-        self.key(
-            "seal.key",
-            "loses the refresh tokens that issuers have rotated",
-        )
-    }
-
-    /// An earlier key's public half is kept under another name, for the records that it signed.
-    pub fn record_key(&self) -> anyhow::Result<RecordKey> {
-        let key = RecordKey::new(&self.key("record.key", "signs later records with another key")?)?;
-        let path = self.record_public_key();
-        match fs::read_to_string(&path)
-            .ok()
-            .and_then(|text| PublicKey::from_pem(&text))
-        {
-            Some(saved) if saved == *key.public() => return Ok(key),
-            Some(earlier) => {
-                let kept = self.0.join(format!("record-{}.pub", earlier.fingerprint()));
-                self.save(&kept, earlier.pem().as_bytes(), PUBLIC)?;
-            }
-            None => {}
-        }
-        self.save(&path, key.public().pem().as_bytes(), PUBLIC)?;
-        Ok(key)
-    }
-
-    fn key(&self, name: &str, cost_of_loss: &str) -> anyhow::Result<[u8; 32]> {
-        let path = self.0.join(name);
-        if !path.try_exists()? {
-            let mut secret = [0; 32];
-            getrandom::fill(&mut secret)?;
-            self.save(&path, &secret, PRIVATE)?;
-        }
-        let shown = path.display();
-        let secret = fs::read(&path).with_context(|| format!("{shown} can't be read"))?;
-        let damaged =
-            |_| anyhow!("{shown} is damaged; remove it to make a new one, which {cost_of_loss}");
-        secret.try_into().map_err(damaged)
     }
 
     /// Under another name at first, since redb never opens a file that it was stopped in making.
@@ -222,7 +143,11 @@ impl StateDir {
     }
 
     /// All or nothing, so that a crash leaves no half-written key.
-    fn save(&self, path: &Path, content: &[u8], mode: u32) -> anyhow::Result<()> {
+    pub(super) fn save(&self, path: &Path, content: &[u8], mode: u32) -> anyhow::Result<()> {
+        // So that a full disk keeps a broker neither from starting nor from reloading.
+        if fs::read(path).is_ok_and(|saved| saved == content) {
+            return Ok(());
+        }
         let write = || {
             let mut file = tempfile::Builder::new()
                 .permissions(Permissions::from_mode(mode))

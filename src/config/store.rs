@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
-use rustls::pki_types::CertificateDer;
 use tokio_postgres::{
     Config,
     config::{Host, SslMode},
@@ -90,7 +89,7 @@ impl StoreSettings {
             Some(path) => {
                 Trust::file(path).map_err(|error| anyhow!("{}: {error}", path.display()))?
             }
-            None => Trust::system(&CertificateDer::from(Vec::new())),
+            None => Trust::system(&[]),
         };
         let database = Database {
             config: self.config.clone(),

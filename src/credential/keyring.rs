@@ -116,6 +116,18 @@ impl Keyring {
         self.known.scrubber()
     }
 
+    /// For the keyring that replaces this one, which must hide this one's secrets too.
+    pub fn known(&self) -> Arc<Known> {
+        self.known.clone()
+    }
+
+    /// No grant holds its tokens any longer.
+    pub fn release(&self) {
+        if let Provider::Minted(mint) = &self.provider {
+            mint.release();
+        }
+    }
+
     /// With `stopping`, that is every token.
     pub async fn revoke_unused(&self, stopping: bool) {
         if let Provider::Minted(mint) = &self.provider {

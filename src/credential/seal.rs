@@ -8,7 +8,10 @@ use http::Method;
 
 use crate::ledger::GrantId;
 
-pub struct Seals(hmac::Key);
+pub struct Seals {
+    sealing: hmac::Key,
+    others: Vec<hmac::Key>,
+}
 
 #[derive(Clone, Copy)]
 pub enum Good {
@@ -19,20 +22,29 @@ pub enum Good {
 
 impl Seals {
     /// Derived from the key of task tokens, so that every node opens what any has sealed.
-    pub fn new(secret: &[u8; 32]) -> Self {
-        let own = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), b"sealed links");
-        Self(hmac::Key::new(hmac::HMAC_SHA256, own.as_ref()))
+    pub fn new(secret: &[u8; 32], others: &[[u8; 32]]) -> Self {
+        let derive = |secret: &[u8; 32]| {
+            let own = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), b"sealed links");
+            hmac::Key::new(hmac::HMAC_SHA256, own.as_ref())
+        };
+        Self {
+            sealing: derive(secret),
+            others: others.iter().map(derive).collect(),
+        }
     }
 
     pub fn seal(&self, grant: &GrantId, good: Good, url: &str) -> String {
-        let tag = hmac::sign(&self.0, &message(grant, good, url));
+        let tag = hmac::sign(&self.sealing, &message(grant, good, url));
         format!("{grant}.{}", BASE64.encode(tag))
     }
 
     pub fn open(&self, seal: &str, method: &Method, url: &str) -> Option<GrantId> {
         let (grant, tag) = seal.split_once('.')?;
         let (grant, tag) = (GrantId::from(grant.to_owned()), BASE64.decode(tag).ok()?);
-        let is = |good| hmac::verify(&self.0, &message(&grant, good, url), &tag).is_ok();
+        let is = |good| {
+            let mut keys = std::iter::once(&self.sealing).chain(&self.others);
+            keys.any(|key| hmac::verify(key, &message(&grant, good, url), &tag).is_ok())
+        };
         let fits = match *method {
             Method::GET | Method::HEAD => is(Good::ToRead) || is(Good::ToTransfer),
             Method::PUT | Method::POST => is(Good::ToTransfer),

@@ -26,22 +26,27 @@ struct Claims {
 
 pub struct TokenKey {
     signing: EncodingKey,
-    verifying: DecodingKey,
+    /// The signing key's own comes first.
+    verifying: Vec<DecodingKey>,
     validation: Validation,
     pub seals: Arc<Seals>,
 }
 
 impl TokenKey {
-    pub fn new(secret: &[u8; 32]) -> Result<Self, Error> {
+    /// `others` sign nothing, but what they signed is accepted.
+    pub fn new(secret: &[u8; 32], others: &[[u8; 32]]) -> Result<Self, Error> {
+        let all = std::iter::once(secret).chain(others);
         let mut validation = Validation::new(Algorithm::HS256);
         validation.set_issuer(&[ISSUER]);
         // The grant's own record decides, on every request, and gives a readable refusal.
         validation.validate_exp = false;
         Ok(Self {
             signing: EncodingKey::from_secret(secret)?,
-            verifying: DecodingKey::from_secret(secret)?,
+            verifying: all
+                .map(|secret| DecodingKey::from_secret(secret))
+                .collect::<Result<_, _>>()?,
             validation,
-            seals: Seals::new(secret).into(),
+            seals: Seals::new(secret, others).into(),
         })
     }
 
@@ -55,8 +60,8 @@ impl TokenKey {
     }
 
     pub fn verify(&self, token: &[u8]) -> Option<GrantId> {
-        let decoded = jsonwebtoken::decode::<Claims>(token, &self.verifying, &self.validation);
-        Some(decoded.ok()?.claims.sub)
+        let decode = |key| jsonwebtoken::decode::<Claims>(token, key, &self.validation).ok();
+        Some(self.verifying.iter().find_map(decode)?.claims.sub)
     }
 }
 
@@ -82,12 +87,12 @@ mod tests {
 
     #[test]
     fn a_token_is_short_bound_to_its_key_and_recognised() {
-        let key = TokenKey::new(&[1; 32]).unwrap();
+        let key = TokenKey::new(&[1; 32], &[]).unwrap();
         let grant = GrantId::new(Timestamp::MAX);
         let mut token = key.mint(&grant, Timestamp::MAX).unwrap().into_bytes();
         assert!(token.len() < 255);
         assert_eq!(key.verify(&token), Some(grant));
-        assert_eq!(TokenKey::new(&[2; 32]).unwrap().verify(&token), None);
+        assert_eq!(TokenKey::new(&[2; 32], &[]).unwrap().verify(&token), None);
         assert_eq!(Scanner::new([]).find(&token).count(), 1);
         mask_tokens(&mut token);
         assert!(token.ends_with(&[b'*'; 100]));

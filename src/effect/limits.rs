@@ -32,6 +32,10 @@ pub struct Limits {
     pub spooled_bytes_per_task: u64,
     /// An answer that is kept for replays.
     pub stored_answer_bytes: usize,
+    /// One file of the audit log. A full one is set aside.
+    pub audit_file_bytes: usize,
+    /// The files of the audit log. The oldest is then deleted.
+    pub audit_files: usize,
     /// Bounds on the pack of one push.
     pub push: PushLimits,
     /// How long settled records are kept after a task's last grant has ended.
@@ -70,6 +74,14 @@ pub struct Limits {
     #[schemars(with = "String")]
     #[serde(deserialize_with = "duration")]
     pub idle_connection_timeout: Duration,
+    /// How long a stopping broker still takes connections, so that load balancers can see it unready.
+    #[schemars(with = "String")]
+    #[serde(deserialize_with = "duration")]
+    pub drain_delay: Duration,
+    /// How long its requests then have to finish.
+    #[schemars(with = "String")]
+    #[serde(deserialize_with = "duration")]
+    pub drain_timeout: Duration,
 }
 
 /// The `[limits.push]` table.
@@ -101,6 +113,8 @@ impl Default for Limits {
             write_body_bytes: 2 * GIB,
             spooled_bytes_per_task: 8 * GIB,
             stored_answer_bytes: 1024 * 1024,
+            audit_file_bytes: 64 << 20,
+            audit_files: 16,
             push: PushLimits::default(),
             retention: Duration::from_secs(7 * 24 * 3600),
             approval_ttl: Duration::from_secs(24 * 3600),
@@ -111,6 +125,9 @@ impl Default for Limits {
             forge_write_timeout: Duration::from_secs(60),
             idle_stream_timeout: Duration::from_secs(600),
             idle_connection_timeout: Duration::from_secs(120),
+            drain_delay: Duration::ZERO,
+            // Within the ten seconds that Docker waits before it kills.
+            drain_timeout: Duration::from_secs(8),
         }
     }
 }
@@ -128,10 +145,14 @@ impl Limits {
                 1 << 24,
             ),
             ("forge_requests", self.forge_requests, 1 << 24),
+            ("audit_file_bytes", self.audit_file_bytes, usize::MAX >> 1),
+            ("audit_files", self.audit_files, 1000),
         ] {
-            if !(1..=most).contains(&value) {
+            // Numbering goes on from the last full file, so there must be one.
+            let least = if name == "audit_files" { 2 } else { 1 };
+            if !(least..=most).contains(&value) {
                 let place = format!("limits.{name}");
-                let message = format!("{place} must be between 1 and {most}");
+                let message = format!("{place} must be between {least} and {most}");
                 return Err((place, message));
             }
         }

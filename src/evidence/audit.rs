@@ -1,8 +1,7 @@
 //! The audit log. Requests add to a buffer and never wait for the disk; one thread writes it out.
 
 use std::{
-    fs::File,
-    io::{self, Write},
+    fmt, io,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -14,7 +13,7 @@ use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 use serde::Serialize;
 
-use super::Footprint;
+use super::{AuditFiles, Footprint};
 use crate::{
     credential::{Known, mask_tokens},
     effect::{Code, Effect, Refusal, TaskName},
@@ -73,6 +72,16 @@ pub enum Verdict {
     /// The switch on all writes.
     Stopped,
     Resumed,
+    /// The settings.
+    Reloaded,
+    /// The keys, by the step in `message`.
+    Rotated,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 pub struct Audit {
@@ -89,20 +98,20 @@ struct Shared {
 }
 
 struct Output {
-    file: File,
+    files: AuditFiles,
     secrets: Arc<Known>,
     unwritten: Vec<u8>,
 }
 
 impl Audit {
     /// `secrets` are masked wherever a client may have put them.
-    pub fn start(file: File, secrets: Arc<Known>) -> io::Result<Self> {
+    pub fn start(files: AuditFiles, secrets: Arc<Known>) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             waiting: Mutex::default(),
             arrived: Condvar::new(),
             failing: AtomicBool::new(false),
             output: Mutex::new(Output {
-                file,
+                files,
                 secrets,
                 unwritten: Vec::new(),
             }),
@@ -173,14 +182,14 @@ impl Shared {
     fn write_out(&self) {
         let output = &mut *self.output.lock();
         // Lines that an earlier write left over go first.
-        let mut result = output.drain();
+        let mut result = output.files.append(&mut output.unwritten);
         if result.is_ok() {
             std::mem::swap(&mut output.unwritten, &mut *self.waiting.lock());
             mask_tokens(&mut output.unwritten);
             if let Some(masked) = output.secrets.scrubber().masked(&output.unwritten) {
                 output.unwritten = masked;
             }
-            result = output.drain();
+            result = output.files.append(&mut output.unwritten);
         }
         let was_failing = self.failing.swap(result.is_err(), Ordering::Relaxed);
         if let Err(error) = result
@@ -188,15 +197,5 @@ impl Shared {
         {
             tracing::error!(%error, "the audit log can't be written; requests are refused until it can");
         }
-    }
-}
-
-impl Output {
-    fn drain(&mut self) -> io::Result<()> {
-        while !self.unwritten.is_empty() {
-            let written = self.file.write(&self.unwritten)?;
-            self.unwritten.drain(..written);
-        }
-        Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod document;
 mod footprint;
 mod learn;
 pub mod record;
+mod rotation;
 mod summary;
 mod task;
 
@@ -12,5 +13,6 @@ pub use audit::{Audit, Entry, Verdict};
 pub use document::{Document, inert, inert_json};
 pub use footprint::Footprint;
 pub use learn::{Draft, Lesson};
+pub use rotation::{AUDIT_LOG, AuditFiles, AuditTrail};
 pub use summary::{Summary, Window};
 pub use task::{BudgetView, EffectView, GrantView, Stage, TaskView};

@@ -21,6 +21,8 @@ const LEAF_LASTS: Duration = Duration::days(7);
 const SKEW: Duration = Duration::days(1);
 
 pub struct Authority {
+    /// All that sandboxes are to trust: during a rotation, more than the one that signs.
+    certificates: Vec<CertificateDer<'static>>,
     certificate: CertificateDer<'static>,
     issuer: Issuer<'static, KeyPair>,
     /// One key for all leaves, made at start and never stored.
@@ -47,25 +49,34 @@ impl Authority {
         Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
     }
 
-    pub fn new(certificate_pem: &str, key_pem: &str) -> Result<Self, BoxError> {
+    pub fn new(certificates_pem: &str, key_pem: &str) -> Result<Self, BoxError> {
         let provider = provider();
-        let certificate = CertificateDer::from_pem_slice(certificate_pem.as_bytes())?;
+        let certificates = CertificateDer::pem_slice_iter(certificates_pem.as_bytes());
+        let certificates: Vec<_> = certificates.collect::<Result<_, _>>()?;
         let key = KeyPair::from_pem(key_pem)?;
         let der = |key: &KeyPair| PrivateKeyDer::Pkcs8(key.serialize_der().into());
-        // Fails unless the key is the certificate's.
-        CertifiedKey::from_der(vec![certificate.clone()], der(&key), &provider)?;
+        let is_the_keys = |certificate: &CertificateDer<'static>| {
+            CertifiedKey::from_der(vec![certificate.clone()], der(&key), &provider).is_ok()
+        };
+        let certificate = certificates.iter().find(|it| is_the_keys(it)).cloned();
+        let certificate = certificate.ok_or("no certificate is the key's")?;
         let leaf_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         Ok(Self {
             issuer: Issuer::from_ca_cert_der(&certificate, key)?,
             signer: provider.key_provider.load_private_key(der(&leaf_key))?,
             leaves: moka::sync::Cache::new(4096),
+            certificates,
             certificate,
             leaf_key,
             provider,
         })
     }
 
-    pub fn certificate(&self) -> &CertificateDer<'static> {
+    pub fn certificates(&self) -> &[CertificateDer<'static>] {
+        &self.certificates
+    }
+
+    pub fn signer(&self) -> &CertificateDer<'static> {
         &self.certificate
     }
 

@@ -35,7 +35,7 @@ impl Proxy {
             return Box::pin(self.inside(stream, &turn, caller.inside(tunnel))).await;
         }
         turn.expect_head();
-        let acceptor = TlsAcceptor::from(self.authority.config_for(tunnel.origin.host())?);
+        let acceptor = TlsAcceptor::from(self.authority.load().config_for(tunnel.origin.host())?);
         let stream = Box::new(Box::pin(acceptor.accept(stream)).await?);
         turn.rest();
         tunnel.server_name = stream.get_ref().1.server_name().map(str::to_owned);

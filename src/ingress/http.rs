@@ -1,6 +1,6 @@
 //! HTTP on a client's stream, in whichever version the client speaks.
 
-use std::{convert::Infallible, io, sync::Arc};
+use std::{convert::Infallible, io, pin::pin, sync::Arc};
 
 use futures_util::FutureExt;
 use http::{Method, Request, Response};
@@ -81,8 +81,12 @@ impl Proxy {
             .max_headers(limits.header_count * 2)
             .max_buf_size((limits.header_bytes * 2).max(128 * 1024))
             .header_read_timeout(None)
-            .serve_connection(TokioIo::new(stream), stack(turn, answer.clone()));
-        connection.with_upgrades().await?;
+            .serve_connection(TokioIo::new(stream), stack(turn, answer.clone()))
+            .with_upgrades();
+        (self
+            .closing
+            .attend(pin!(connection), |it| it.graceful_shutdown()))
+        .await?;
         // `answer` holds the connection's place among its task's, and is kept until the relay ends.
         if let Some(handover) = turn.take_handover() {
             let _serving = turn.serve();
@@ -118,7 +122,10 @@ impl Proxy {
             .keep_alive_interval(limits.idle_stream_timeout)
             .keep_alive_timeout(limits.idle_stream_timeout)
             .serve_connection(TokioIo::new(stream), stack(turn, answer));
-        Ok(connection.await?)
+        (self
+            .closing
+            .attend(pin!(connection), |it| it.graceful_shutdown()))
+        .await
     }
 }
 

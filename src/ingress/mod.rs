@@ -1,6 +1,7 @@
 //! The ways in: listeners of each kind, CONNECT, and TLS under the broker's own authority.
 
 mod authority;
+mod closing;
 mod connection;
 pub mod handover;
 mod http;
@@ -12,6 +13,8 @@ mod watched;
 
 use std::{sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
+use tokio_rustls::TlsAcceptor;
 use tracing::Instrument;
 
 pub use authority::{Authority, offer_protocols};
@@ -24,13 +27,14 @@ use crate::{
 };
 use reverse::Reverse;
 use room::Room;
-use socket::Socket;
+use socket::{Plain, Socket};
 use watched::{Turn, Watched};
 
 pub struct Proxy {
     pub broker: Arc<Broker>,
-    authority: Authority,
+    pub authority: ArcSwap<Authority>,
     room: Room,
+    closing: closing::Closing,
 }
 
 /// How a listener learns whose a request is and where it goes. All lead to the one sequence.
@@ -38,6 +42,8 @@ pub struct Proxy {
 pub enum Door {
     /// CONNECT and full URLs. The password is a task token, unless the listener is bound.
     Proxy(Option<Binding>),
+    /// The same, inside TLS of the operator's.
+    TlsProxy(Option<Binding>, TlsAcceptor),
     /// Redirected traffic, from clients that believe they are talking to the origin.
     Transparent(Binding),
     /// A base URL for each service, with the task token as the key.
@@ -48,9 +54,21 @@ impl Proxy {
     pub fn new(broker: Arc<Broker>, authority: Authority) -> Arc<Self> {
         Arc::new(Self {
             broker,
-            authority,
+            authority: ArcSwap::from_pointee(authority),
             room: Room::new(most_connections()),
+            closing: closing::Closing::default(),
         })
+    }
+
+    /// How many are open, and the most that there can be.
+    pub fn connections(&self) -> (usize, usize) {
+        self.room.occupancy()
+    }
+
+    /// Has each connection finish its requests and close, and waits for the last.
+    pub async fn close(&self) {
+        self.closing.begin();
+        self.room.emptied().await;
     }
 
     /// Accepts connections for as long as it is polled.
@@ -78,19 +96,27 @@ impl Proxy {
 
     async fn connection(
         &self,
-        socket: Socket,
+        socket: Plain,
         door: &Door,
         caller: Arc<Caller>,
     ) -> Result<(), BoxError> {
         let mut local = None;
-        if let Socket::Left(tcp) = &socket {
+        if let Plain::Left(tcp) = &socket {
             tcp.set_nodelay(true)?;
             local = (matches!(door, Door::Transparent(_)).then(|| tcp.local_addr())).transpose()?;
         }
+        let socket = match door {
+            Door::TlsProxy(_, tls) => {
+                let patience = self.broker.limits().header_timeout;
+                let handshake = Box::pin(tokio::time::timeout(patience, tls.accept(socket)));
+                Socket::Right(Box::new(handshake.await??))
+            }
+            _ => Socket::Left(socket),
+        };
         let turn = Arc::<Turn>::default();
         let stream = Watched::new(socket, turn.clone(), self.broker.limits());
         match door {
-            Door::Proxy(_) => self.proxied(stream, turn, caller).await,
+            Door::Proxy(_) | Door::TlsProxy(..) => self.proxied(stream, turn, caller).await,
             Door::Reverse(door) => {
                 Box::pin(self.reversed(door.clone(), stream, turn, caller)).await
             }
@@ -100,9 +126,16 @@ impl Proxy {
 }
 
 impl Door {
+    pub fn proxy(binding: Option<Binding>, tls: Option<rustls::ServerConfig>) -> Self {
+        match tls {
+            Some(tls) => Self::TlsProxy(binding, Arc::new(tls).into()),
+            None => Self::Proxy(binding),
+        }
+    }
+
     fn binding(&self) -> Option<&Binding> {
         match self {
-            Self::Proxy(binding) => binding.as_ref(),
+            Self::Proxy(binding) | Self::TlsProxy(binding, _) => binding.as_ref(),
             Self::Transparent(binding) => Some(binding),
             Self::Reverse(_) => None,
         }

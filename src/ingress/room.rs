@@ -27,6 +27,14 @@ impl Room {
         }
     }
 
+    pub fn occupancy(&self) -> (usize, usize) {
+        (self.places - self.free.available_permits(), self.places)
+    }
+
+    pub async fn emptied(&self) {
+        drop(self.free.acquire_many(self.places as u32).await);
+    }
+
     /// Starts `serving` as soon as there is a place for it.
     pub async fn admit(
         &self,

@@ -9,9 +9,12 @@ use std::{
 };
 
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
-pub type Socket = Either<TcpStream, UnixStream>;
+pub type Plain = Either<TcpStream, UnixStream>;
+
+pub type Socket = Either<Plain, Box<TlsStream<Plain>>>;
 
 pub enum Listener {
     Tcp(TcpListener),
@@ -19,13 +22,13 @@ pub enum Listener {
 }
 
 impl Listener {
-    pub(super) async fn accept(&self) -> io::Result<(Socket, Option<SocketAddr>)> {
+    pub(super) async fn accept(&self) -> io::Result<(Plain, Option<SocketAddr>)> {
         Ok(match self {
             Self::Tcp(listener) => {
                 let (stream, peer) = listener.accept().await?;
-                (Socket::Left(stream), Some(peer))
+                (Plain::Left(stream), Some(peer))
             }
-            Self::Unix(listener) => (Socket::Right(listener.accept().await?.0), None),
+            Self::Unix(listener) => (Plain::Right(listener.accept().await?.0), None),
         })
     }
 }

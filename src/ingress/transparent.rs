@@ -56,7 +56,7 @@ impl Proxy {
             (None, Some(local)) => local.ip().to_canonical().to_string(),
             (None, None) => OWN_HOST.to_owned(),
         };
-        let config = self.authority.config_for(&certified)?;
+        let config = self.authority.load().config_for(&certified)?;
         let stream = hello.into_stream(config).await?;
         turn.rest();
         let transport = Transport::Tls(name.map(|name| name.host().into()));

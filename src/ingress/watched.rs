@@ -156,6 +156,22 @@ impl Watched {
         Ok(seen.starts_with(start))
     }
 
+    /// Under TLS a flush can wait for the client too.
+    fn watch_writing<T>(
+        &mut self,
+        written: Poll<io::Result<T>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<T>> {
+        if written.is_pending() {
+            self.blocked_since.get_or_insert_with(Instant::now);
+            return self.poll_deadline(cx);
+        }
+        if self.blocked_since.take().is_some() {
+            self.turn.if_idle(Phase::Idle);
+        }
+        written
+    }
+
     fn poll_deadline<T>(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
         loop {
             let now = Instant::now();
@@ -216,14 +232,7 @@ impl AsyncWrite for Watched {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
-        if written.is_pending() {
-            self.blocked_since.get_or_insert_with(Instant::now);
-            return self.poll_deadline(cx);
-        }
-        if self.blocked_since.take().is_some() {
-            self.turn.if_idle(Phase::Idle);
-        }
-        written
+        self.watch_writing(written, cx)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -231,10 +240,12 @@ impl AsyncWrite for Watched {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+        let flushed = Pin::new(&mut self.stream).poll_flush(cx);
+        self.watch_writing(flushed, cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+        let ended = Pin::new(&mut self.stream).poll_shutdown(cx);
+        self.watch_writing(ended, cx)
     }
 }

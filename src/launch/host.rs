@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     io::{self, Write},
     os::unix::net,
-    path::Path,
     sync::Arc,
 };
 
@@ -24,17 +23,14 @@ use crate::{
         Admin,
         api::{GrantFile, IssueGrant},
     },
-    config::{Private, Settings, Terms},
+    config::{Private, Terms},
     credential::Offers,
     effect::Digest,
     ledger::GrantId,
 };
 
 pub struct Host {
-    admin: Arc<Admin>,
-    welcome: Welcome,
-    /// Those of its own settings.
-    terms: Terms,
+    pub admin: Arc<Admin>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,25 +75,6 @@ impl Unready {
 }
 
 impl Host {
-    pub fn new(
-        admin: Arc<Admin>,
-        settings: &Settings,
-        config: Option<&Path>,
-        is_on_demand: bool,
-    ) -> anyhow::Result<Self> {
-        let welcome = Welcome {
-            release: env!("CARGO_PKG_VERSION").into(),
-            is_on_demand,
-            private: settings.private(config)?,
-        };
-        let terms = settings.terms(config)?;
-        Ok(Self {
-            admin,
-            welcome,
-            terms,
-        })
-    }
-
     /// Returns only if started on demand, with the last lease, whose holder waits for its end.
     pub async fn serve(
         self,
@@ -119,7 +96,7 @@ impl Host {
                 }
                 Some(ended) = leases.join_next() => {
                     let mut stream = ended?;
-                    if host.welcome.is_on_demand && leases.is_empty() {
+                    if host.admin.upkeep.is_on_demand && leases.is_empty() {
                         return stream.into_std();
                     }
                     drop(stream.shutdown().await);
@@ -146,7 +123,12 @@ impl Host {
         stream: &mut BufReader<UnixStream>,
         grants: &mut Vec<GrantId>,
     ) -> io::Result<()> {
-        let mut said = serde_json::to_string(&Ok::<_, Unready>(&self.welcome))?;
+        let welcome = Welcome {
+            release: env!("CARGO_PKG_VERSION").into(),
+            is_on_demand: self.admin.upkeep.is_on_demand,
+            private: self.admin.upkeep.for_runs.load().0.clone(),
+        };
+        let mut said = serde_json::to_string(&Ok::<_, Unready>(welcome))?;
         loop {
             stream.write_all((said + "\n").as_bytes()).await?;
             let mut line = String::new();
@@ -177,10 +159,10 @@ impl Host {
             }
             Request::Examine(caller, repo) => {
                 let mut findings = Vec::new();
-                for service in broker.services() {
+                let (_, terms) = &*self.admin.upkeep.for_runs.load_full();
+                for service in &*broker.services() {
                     let offers = self.offers(&caller, &[service.name.to_string()]);
-                    let is_optional = self
-                        .terms
+                    let is_optional = terms
                         .services
                         .get(&*service.name)
                         .is_some_and(|it| it.is_optional);
@@ -194,33 +176,30 @@ impl Host {
 
     fn outline(&self, file: &GrantFile) -> anyhow::Result<Outline> {
         let grant = self.admin.read(file)?;
-        Ok(Outline::of(&grant, self.admin.broker.services()))
+        Ok(Outline::of(&grant, &self.admin.broker.services()))
     }
 
     /// A broker that was started on demand serves each caller as one of the caller's own would.
     /// The operator's keeps its settings and credentials, and borrows only one that it lacks.
     fn offers(&self, caller: &Caller, services: &[String]) -> anyhow::Result<Offers> {
         const ADVICE: &str = "Wait for its runs to end, give this one a `state_dir` of its own, or start `effectgate serve`";
-        let is_on_demand = self.welcome.is_on_demand;
+        let is_on_demand = self.admin.upkeep.is_on_demand;
+        let (_, own) = &*self.admin.upkeep.for_runs.load_full();
         ensure!(
-            !is_on_demand || caller.terms.settings == self.terms.settings,
+            !is_on_demand || caller.terms.settings == own.settings,
             "another run started the broker of this state folder with other settings. {ADVICE}"
         );
         let mut offers = Offers::default();
         for name in services {
             let digest =
                 |terms: &Terms| -> Option<Digest> { Some(terms.services.get(name)?.digest) };
-            let is_the_same = digest(&caller.terms) == digest(&self.terms);
+            let is_the_same = digest(&caller.terms) == digest(own);
             ensure!(
                 is_the_same || !is_on_demand,
                 "another run started the broker of this state folder with another address or kind of credential for {name}. {ADVICE}"
             );
             let secret = caller.secrets.get(name).filter(|_| is_the_same);
-            let has_own = self
-                .terms
-                .services
-                .get(name)
-                .is_some_and(|it| it.has_secret);
+            let has_own = own.services.get(name).is_some_and(|it| it.has_secret);
             if is_on_demand || !has_own && secret.is_some() {
                 offers.insert(name.clone(), secret.map(|secret| secret.as_str().into()));
             }

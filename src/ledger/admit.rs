@@ -9,8 +9,8 @@ use super::{
     approvals::backing,
     budgets, flow,
     model::{
-        Claim, EffectId, EffectRecord, GrantId, Hold, Listed, Open, Standing, State, TaskRecord,
-        Unanswered, Unresolved,
+        Claim, Doubted, EffectId, EffectRecord, GrantId, Hold, Listed, Open, Standing, State,
+        TaskRecord, Unanswered, Unresolved,
     },
     records::Records,
     settle::Turn,
@@ -301,6 +301,7 @@ fn resend(
     records.journal(&intent.task, now, resent)?;
     records.set_unanswered(&unknown, false)?;
     records.remove::<Unresolved>(&unknown.id);
+    records.remove::<Doubted>(&unknown.id);
     let again = EffectRecord {
         state: State::Dispatched,
         resent: unknown.resent + 1,

@@ -12,6 +12,7 @@ mod exceptions;
 mod flow;
 mod format;
 mod grants;
+mod health;
 mod history;
 mod identities;
 mod journal;
@@ -44,6 +45,7 @@ pub use approvers::Login;
 pub use exceptions::ExceptionUse;
 pub use flow::Stop;
 pub use grants::{Issue, Issued, Lineage};
+pub use health::Meters;
 pub use history::{Detail, History};
 pub use identities::{Spending, Spent};
 pub use journal::{Counts, Event, MergeTerms, Noted, Step, Tally};
@@ -73,19 +75,25 @@ pub const RECENT_REFUSALS: usize = 20;
 pub struct Ledger {
     store: Arc<dyn Store>,
     writer: Writer,
+    meters: Meters,
 }
 
 impl Ledger {
     /// Whatever a broker that has died had in flight becomes `unknown`.
     pub async fn open(store: Arc<dyn Store>, now: Timestamp) -> Result<Self> {
-        let writer = Writer::start(store.clone())?;
+        let meters = Meters::new();
+        let writer = Writer::start(store.clone(), meters.clone())?;
         writer.apply(Records::claim_format).await?;
         if store.cluster().is_none() {
             writer
                 .apply(move |records| settle::recover(records, None, now))
                 .await?;
         }
-        Ok(Self { store, writer })
+        Ok(Self {
+            store,
+            writer,
+            meters,
+        })
     }
 
     pub fn store(&self) -> Arc<dyn Store> {
@@ -142,11 +150,12 @@ impl Ledger {
         now: Timestamp,
     ) -> Result<State> {
         let turn = reservation.turn;
-        self.writer
-            .apply_owing(Debt::Itself, move |records| {
-                settle::settle(records, &turn, outcome, now)
-            })
-            .await
+        let settling = self.writer.apply_owing(Debt::Itself, move |records| {
+            settle::settle(records, &turn, outcome, now)
+        });
+        let state = settling.await?;
+        self.meters.outcome(state).inc();
+        Ok(state)
     }
 
     /// Settles an `unknown` effect, after a look-up or on an operator's word. An effect in any
@@ -158,9 +167,15 @@ impl Ledger {
         note: String,
         now: Timestamp,
     ) -> Result<Option<State>> {
-        self.writer
+        let state = outcome.state;
+        let before = self
+            .writer
             .apply(move |records| settle::resolve(records, &id, outcome, note, now))
-            .await
+            .await?;
+        if before == Some(State::Unknown) {
+            self.meters.outcome(state).inc();
+        }
+        Ok(before)
     }
 
     /// The only way that a task's budget grows. The inner error says what is wrong with the request.

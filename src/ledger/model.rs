@@ -315,6 +315,10 @@ pub struct Listed(pub EffectId);
 #[derive(Serialize, Deserialize)]
 pub struct Unresolved(pub EffectId);
 
+/// The index of the other unknown effects, which is only counted.
+#[derive(Serialize, Deserialize)]
+pub struct Doubted(pub EffectId);
+
 /// The index of grants by task.
 #[derive(Serialize, Deserialize)]
 pub struct Attempt(pub GrantId);
@@ -376,6 +380,7 @@ json_records! {
     Open: "open" by str;
     Listed: "listed" by str;
     Unresolved: "unresolved" by EffectId;
+    Doubted: "doubted" by EffectId;
     Attempt: "attempt" by str;
     Due: "due" by TaskName;
     Maker: "maker" by str;

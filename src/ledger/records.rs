@@ -62,6 +62,12 @@ impl<'a> Records<'a> {
         self.own.insert("notice/label".into(), None);
     }
 
+    /// Gives the store something to commit, and leaves nothing behind.
+    pub fn touch(&mut self) {
+        let node = self.node().map(|node| node.to_string()).unwrap_or_default();
+        self.own.insert(format!("notice/touch{node}"), None);
+    }
+
     pub fn get<R: Record>(&self, key: &R::Key) -> Result<Option<R>> {
         self.find(key, |key| self.saved.load(key))
     }

@@ -7,7 +7,8 @@ use super::{
     approvals::backing,
     budgets,
     model::{
-        Claim, EffectId, EffectRecord, Hold, Maker, Open, State, TaskRecord, Unanswered, Unresolved,
+        Claim, Doubted, EffectId, EffectRecord, Hold, Maker, Open, State, TaskRecord, Unanswered,
+        Unresolved,
     },
     records::Records,
     store::Node,
@@ -169,6 +170,7 @@ fn conclude(
     outcome: Outcome,
     now: Timestamp,
 ) -> Result<()> {
+    let was_unknown = record.state == State::Unknown;
     record.state = outcome.state;
     record.status = outcome
         .status
@@ -209,6 +211,10 @@ fn conclude(
         let mut task = records.require(&record.task)?;
         update_task(&mut task, &record);
         records.put(&record.task, &task)?;
+    } else if record.state == State::Unknown {
+        records.put(&record.id, &Doubted(record.id.clone()))?;
+    } else if was_unknown {
+        records.remove::<Doubted>(&record.id);
     }
     records.put(&record.id, &record)
 }

@@ -2,13 +2,13 @@
 
 use std::{
     sync::{Arc, mpsc},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::sync::oneshot;
 
 use super::{
-    Result,
+    Meters, Result,
     records::Records,
     settle,
     store::{Changes, LedgerError, Snapshot, Store},
@@ -49,11 +49,11 @@ struct Queued<T, F> {
 pub struct Writer(mpsc::Sender<Box<dyn Job>>);
 
 impl Writer {
-    pub fn start(store: Arc<dyn Store>) -> Result<Self> {
+    pub fn start(store: Arc<dyn Store>, meters: Meters) -> Result<Self> {
         let (jobs, queue) = mpsc::channel();
         std::thread::Builder::new()
             .name("ledger".into())
-            .spawn(move || serve(&*store, &queue))
+            .spawn(move || serve(&*store, &meters, &queue))
             .map_err(LedgerError::new)?;
         Ok(Self(jobs))
     }
@@ -128,7 +128,7 @@ where
     }
 }
 
-fn serve(store: &dyn Store, queue: &mpsc::Receiver<Box<dyn Job>>) {
+fn serve(store: &dyn Store, meters: &Meters, queue: &mpsc::Receiver<Box<dyn Job>>) {
     let most = match store.cluster() {
         Some(_) => MOST_IN_A_SHARED_COMMIT,
         None => MOST_IN_A_COMMIT,
@@ -149,13 +149,13 @@ fn serve(store: &dyn Store, queue: &mpsc::Receiver<Box<dyn Job>>) {
         while !owed.is_empty() && failure.is_none() {
             let group = owed.drain(..most.min(owed.len())).collect();
             let mut still_owed = Vec::new();
-            failure = commit(store, group, &mut still_owed).err();
+            failure = commit(store, meters, group, &mut still_owed).err();
             owed.splice(..0, still_owed);
         }
         let mut waiting = first.into_iter().chain(queue.try_iter());
         if failure.is_none() {
             let group = Vec::from_iter(waiting.by_ref().take(most));
-            failure = commit(store, group, &mut owed).err();
+            failure = commit(store, meters, group, &mut owed).err();
         }
         // Each would otherwise wait out the store's silence in turn.
         if let Some(error) = failure.map(LedgerError::new) {
@@ -167,9 +167,11 @@ fn serve(store: &dyn Store, queue: &mpsc::Receiver<Box<dyn Job>>) {
 
 fn commit(
     store: &dyn Store,
+    meters: &Meters,
     mut group: Vec<Box<dyn Job>>,
     owed: &mut Vec<Box<dyn Job>>,
 ) -> Result<()> {
+    let (began, mut has_changes) = (Instant::now(), false);
     let saved = store.transact(&mut |snapshot| {
         let mut changes = Changes::new();
         // First, so that a client's retry here finds what it left on a node that has just died.
@@ -185,8 +187,14 @@ fn commit(
         for job in &mut group {
             job.run(snapshot, &mut changes);
         }
+        has_changes = !changes.is_empty();
         changes
     });
+    if saved.is_err() {
+        meters.failed_commits.inc();
+    } else if has_changes {
+        meters.commit_seconds.observe(began.elapsed().as_secs_f64());
+    }
     owed.extend(
         group
             .into_iter()

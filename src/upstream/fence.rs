@@ -1,4 +1,4 @@
-//! Keeps every request of a sandbox from the review page, whatever a grant or a service names.
+//! Keeps every request of a sandbox from the operator's listeners, whatever a grant or a service names.
 
 use std::{
     io,
@@ -10,25 +10,28 @@ use futures_util::future::BoxFuture;
 use super::{Network, Parent, Stream};
 use crate::effect::{Code, Origin, Refusal};
 
-/// A network without the page.
+/// A network without what is behind its fences.
 pub struct Fenced<N> {
     pub network: N,
+    pub fences: Vec<Fence>,
+}
+
+#[derive(Clone)]
+pub struct Fence {
+    /// The table of the settings that makes the listener.
+    pub table: &'static str,
+    pub name: &'static str,
     pub listener: SocketAddr,
     pub url: Origin,
 }
 
 impl<N: Network> Network for Fenced<N> {
     fn vet(&self, origin: &Origin, addresses: &[SocketAddr]) -> Result<(), Refusal> {
-        let same_host = origin.host() == self.url.host()
-            || origin.is_loopback() && self.url.is_loopback() && origin.address().is_none();
-        let literal = origin.address().map(|ip| (ip, origin.port()).into());
-        if same_host && origin.port() == self.url.port()
-            || addresses.iter().chain(&literal).any(|it| self.is_page(*it))
-        {
-            let message = format!("{origin} is the review page, which no task may reach.");
+        if let Some(fence) = self.fences.iter().find(|it| it.stops(origin, addresses)) {
+            let message = format!("{origin} is {}, which no task may reach.", fence.name);
             return Err(Refusal::new(Code::PrivateAddress, message)
-                .by("review")
-                .next("Wait for a person to decide."));
+                .by(fence.table)
+                .next("Leave it to the operator."));
         }
         self.network.vet(origin, addresses)
     }
@@ -46,8 +49,16 @@ impl<N: Network> Network for Fenced<N> {
     }
 }
 
-impl<N> Fenced<N> {
-    fn is_page(&self, address: SocketAddr) -> bool {
+impl Fence {
+    fn stops(&self, origin: &Origin, addresses: &[SocketAddr]) -> bool {
+        let same_host = origin.host() == self.url.host()
+            || origin.is_loopback() && self.url.is_loopback() && origin.address().is_none();
+        let literal = origin.address().map(|ip| (ip, origin.port()).into());
+        same_host && origin.port() == self.url.port()
+            || addresses.iter().chain(&literal).any(|it| self.is_at(*it))
+    }
+
+    fn is_at(&self, address: SocketAddr) -> bool {
         let (ip, own) = (
             address.ip().to_canonical(),
             self.listener.ip().to_canonical(),
@@ -73,8 +84,12 @@ mod tests {
     fn passes(listener: &str, name: &str, resolved: &str) -> bool {
         let fenced = Fenced {
             network: SystemNetwork { parent: None },
-            listener: listener.parse().unwrap(),
-            url: Origin::parse(true, "review.example.com").unwrap(),
+            fences: vec![Fence {
+                table: "review",
+                name: "the review page",
+                listener: listener.parse().unwrap(),
+                url: Origin::parse(true, "review.example.com").unwrap(),
+            }],
         };
         let addresses = Vec::from_iter(resolved.parse().ok());
         let origin = Origin::parse(true, name).unwrap();

@@ -21,10 +21,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use connect::Destination;
 pub use dial::{Network, SystemNetwork};
-pub use fence::Fenced;
+pub use fence::{Fence, Fenced};
 pub use parent::{Authorization, Exception, Parent};
 pub use pool::Pooled;
-pub use trust::{Trust, provider};
+pub use trust::{Trust, pem_of, provider};
 
 use crate::{
     dialect::grpc,

@@ -22,13 +22,17 @@ pub struct Trust {
 impl Trust {
     /// The system's roots, less `own`: a shell that has taken a grant's exports trusts our CA,
     /// and a broker started from it must not.
-    pub fn system(own: &CertificateDer<'_>) -> Self {
+    pub fn system(own: &[CertificateDer<'static>]) -> Self {
         let found = rustls_native_certs::load_native_certs();
         for error in found.errors {
             tracing::warn!(%error, "some of the system's root certificates could not be read");
         }
         Self {
-            roots: found.certs.into_iter().filter(|root| root != own).collect(),
+            roots: found
+                .certs
+                .into_iter()
+                .filter(|root| !own.contains(root))
+                .collect(),
         }
     }
 
@@ -46,13 +50,8 @@ impl Trust {
     }
 
     /// `own`, then these roots, as PEM.
-    pub fn bundle_with(&self, own: &CertificateDer<'static>) -> String {
-        let block = |certificate: &CertificateDer<'_>| {
-            let lines = certificate.chunks(48);
-            let lines = String::from_iter(lines.map(|line| BASE64_STANDARD.encode(line) + "\n"));
-            format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
-        };
-        std::iter::once(own).chain(&self.roots).map(block).collect()
+    pub fn bundle_with(&self, own: &[CertificateDer<'static>]) -> String {
+        pem_of(own.iter().chain(&self.roots))
     }
 
     pub fn client_config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
@@ -65,6 +64,15 @@ impl Trust {
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(Arc::new(config))
     }
+}
+
+pub fn pem_of<'a>(certificates: impl IntoIterator<Item = &'a CertificateDer<'static>>) -> String {
+    let block = |certificate: &CertificateDer<'_>| {
+        let lines = certificate.chunks(48);
+        let lines = String::from_iter(lines.map(|line| BASE64_STANDARD.encode(line) + "\n"));
+        format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+    };
+    certificates.into_iter().map(block).collect()
 }
 
 /// The library's algorithms, with the cheaper of equally safe ones first.

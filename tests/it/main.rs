@@ -44,6 +44,7 @@ mod merges;
 mod nodes;
 mod observing;
 mod openapi;
+mod operations;
 mod ordinary;
 mod overlap;
 mod page;

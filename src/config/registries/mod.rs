@@ -102,6 +102,7 @@ impl Machine {
                     dialling: Dialling::default(),
                     credential: found.secret.map(known),
                     is_credential_implied: true,
+                    table: serde_json::Value::Null,
                 });
             }
         }

@@ -74,6 +74,10 @@ impl Mint {
         self.desk.close_idle_connections();
     }
 
+    pub(in crate::credential) fn release(&self) {
+        (self.slots.lock().values_mut()).for_each(|slot| slot.holders.clear());
+    }
+
     /// For a name that was recorded, but under which no token came back.
     pub(super) async fn abandon(&self, record: MintRecord, error: &SendError) {
         match error {

@@ -11,6 +11,7 @@ mod rewrite;
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, Response, Uri, header, request::Parts, uri::PathAndQuery};
 use rustls::ServerConfig;
@@ -24,7 +25,6 @@ use super::{
 };
 use crate::{
     broker::{Broker, Caller, Presented},
-    credential::seal::Seals,
     effect::{Origin, Refusal, Service, quoted},
     upstream::{Body, BoxError},
 };
@@ -38,8 +38,11 @@ pub const EXCHANGE_PATH: &str = "/-/exchange";
 pub type ExchangeDesk =
     Arc<dyn Fn(Request<Body>, Origin) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
 
+type Services = Arc<[Arc<Service>]>;
+
 pub struct Reverse {
-    mounts: Arc<Mounts>,
+    /// With the services that they were made from, which a reload replaces.
+    mounts: ArcSwapOption<(Services, Arc<Mounts>)>,
     /// Its address as clients reach it, where a `Host` header would not say.
     advertise: Option<Origin>,
     tls: Option<Arc<ServerConfig>>,
@@ -67,17 +70,27 @@ impl Proxy {
 
 impl Reverse {
     pub fn new(
-        services: &[Arc<Service>],
         advertise: Option<Origin>,
         tls: Option<Arc<ServerConfig>>,
         exchange: ExchangeDesk,
-    ) -> Result<Self, BoxError> {
-        Ok(Self {
-            mounts: Mounts::new(services)?.into(),
+    ) -> Self {
+        Self {
+            mounts: ArcSwapOption::empty(),
             advertise,
             tls,
             exchange,
-        })
+        }
+    }
+
+    fn mounts(&self, services: Services) -> Result<Arc<Mounts>, BoxError> {
+        if let Some((known, mounts)) = self.mounts.load().as_deref()
+            && Arc::ptr_eq(known, &services)
+        {
+            return Ok(mounts.clone());
+        }
+        let mounts = Arc::new(Mounts::new(&services)?);
+        self.mounts.store(Some((services, mounts.clone()).into()));
+        Ok(mounts)
     }
 
     async fn answer(
@@ -95,8 +108,7 @@ impl Reverse {
         }
         let key = key::take(&mut head);
         head.extensions.insert(Presented::Key(key));
-        let way_back =
-            gateway.and_then(|gateway| self.readdress(gateway, &mut head, broker.seals()));
+        let way_back = gateway.and_then(|gateway| self.readdress(gateway, &mut head, &broker));
         if let Err(refusal) = &way_back {
             head.extensions.insert(refusal.clone());
         }
@@ -125,7 +137,7 @@ impl Reverse {
         &self,
         gateway: Origin,
         head: &mut Parts,
-        seals: &Arc<Seals>,
+        broker: &Broker,
     ) -> Result<WayBack, Refusal> {
         let asked = head.uri.path_and_query().map_or("", PathAndQuery::as_str);
         let nowhere = || {
@@ -134,12 +146,14 @@ impl Reverse {
                 format!("A base URL is {gateway}/SERVICE, as `effectgate grant issue` shows."),
             )
         };
+        let (mounts, seals) = (self.mounts(broker.services()), broker.seals());
+        let mounts = mounts.map_err(|_| nowhere())?;
         let Address {
             origin,
             target,
             service,
             seal,
-        } = self.mounts.locate(asked).ok_or_else(nowhere)?;
+        } = mounts.locate(asked).ok_or_else(nowhere)?;
         let url = format!("{origin}{target}");
         let vouched = seal.and_then(|seal| seals.open(seal, &head.method, &url));
         let host = HeaderValue::try_from(origin.authority().to_string()).map_err(|_| nowhere())?;
@@ -149,8 +163,8 @@ impl Reverse {
             head.extensions.insert(Presented::Link(grant));
         }
         Ok(WayBack {
-            mounts: self.mounts.clone(),
-            seals: seals.clone(),
+            mounts,
+            seals,
             gateway,
             origin,
             target,

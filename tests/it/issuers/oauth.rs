@@ -287,6 +287,19 @@ fn an_access_token_is_revoked_where_the_issuer_offers_that() {
 }
 
 #[test]
+fn a_reload_keeps_a_token_unless_its_settings_change() {
+    let revocation = "revocation_url = 'https://other.example.test/oauth/revoke'";
+    let scene = Scene::oauth(3600, revocation);
+    assert_eq!(scene.read(), 0);
+    scene.broker.cli("reload");
+    assert_eq!((scene.read(), scene.tokens.live()), (0, vec![0]));
+    (scene.broker.0).ok("printf '\\naudience = \"api\"' >> effectgate.toml");
+    scene.broker.cli("reload");
+    assert_eq!(scene.read(), 1);
+    scene.tokens.await_live(&[1]);
+}
+
+#[test]
 fn a_clients_own_exchange_gets_the_placeholder_only_under_a_grant_for_the_service() {
     let scene = Scene::oauth(3600, "");
     let exchange = format!("-u own:own -d grant_type=client_credentials {TOKEN_URL}");

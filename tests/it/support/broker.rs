@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::process::Child;
+use std::process::{Child, ExitStatus};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -184,6 +184,14 @@ impl Broker {
     pub fn signal(&self, name: &str) {
         let pid = self.serving.lock().as_ref().unwrap().0.id();
         self.0.ok(&format!("kill -{name} {pid}"));
+    }
+
+    /// Waits for `serve` to end by itself.
+    #[track_caller]
+    pub fn ended(&self) -> ExitStatus {
+        eventually("serve to end", || {
+            self.serving.lock().as_mut().unwrap().0.try_wait().unwrap()
+        })
     }
 
     /// `kill -9`.
