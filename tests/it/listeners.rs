@@ -83,10 +83,10 @@ fn only_a_granted_websocket_opens_over_every_listener() {
         format!("[services.api]\nkind = 'http'\nurl = 'http://{API}'\nconnect_to = '{address}'");
     let broker = Broker::start(&(service + LISTENERS));
     let agent = broker.grant(&format!("{RULES}websocket = ['/v1/stream']"));
-    // It takes one connection for each way, so a refused one that arrived would fail the last.
+    // It takes one handshake for each way, so a refused one that arrived would fail the last.
     let echo = std::thread::spawn(move || {
-        for stream in origin.incoming().take(4) {
-            let mut socket = tungstenite::accept(stream.unwrap()).unwrap();
+        let shaken = |stream: Result<_, _>| tungstenite::accept(stream.unwrap()).ok();
+        for mut socket in origin.incoming().filter_map(shaken).take(4) {
             let message = socket.read().unwrap();
             socket.send(message).unwrap();
         }
