@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Broker, access::Access};
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const AFTER_A_FAILURE: Duration = Duration::from_secs(10);
 const AT_ONCE: usize = 4;
 
 impl Access {
@@ -47,13 +48,15 @@ impl Broker {
         let mut first_wait = Duration::ZERO;
         loop {
             self.leading().await;
-            let (unknown, now) = (
-                self.unknown_effects()
-                    .await
-                    .inspect_err(|error| tracing::error!(%error, "the ledger failed"))
-                    .unwrap_or_default(),
-                Instant::now(),
-            );
+            let unknown = match self.unknown_effects().await {
+                Ok(unknown) => unknown,
+                Err(error) => {
+                    tracing::error!(%error, "the ledger failed");
+                    drop(timeout(AFTER_A_FAILURE, self.new_unknown.notified()).await);
+                    continue;
+                }
+            };
+            let now = Instant::now();
             let plan = |record: &EffectRecord| {
                 schedule
                     .get(&record.id)

@@ -182,9 +182,10 @@ impl Exchange<'_> {
     pub async fn wait_for(&self, id: &EffectId, deadline: Instant) -> bool {
         match self.broker.flights.landing(id) {
             Some(landing) => timeout_at(deadline, landing).await.is_ok(),
-            // It was admitted or settled this instant, and the other request has yet to hear.
+            // It is another node's, or was admitted or settled this instant and its request has yet to hear.
             None => {
-                tokio::time::sleep(Duration::from_millis(10)).await;
+                let pause = self.broker.ledger.cluster().map_or(10, |_| 50);
+                tokio::time::sleep(Duration::from_millis(pause)).await;
                 Instant::now() < deadline
             }
         }

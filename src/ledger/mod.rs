@@ -220,8 +220,11 @@ impl Ledger {
     pub async fn revoked_among(&self, grants: Vec<GrantId>) -> Result<Vec<GrantId>> {
         self.read(move |records| {
             let mut revoked = Vec::new();
-            for id in grants {
-                let standing: Option<Standing> = records.get(&id)?;
+            for (standing, id) in records
+                .each_saved::<Standing>(&grants)?
+                .into_iter()
+                .zip(grants)
+            {
                 revoked.extend(standing.is_none_or(|it| it.revoked).then_some(id));
             }
             Ok(revoked)

@@ -72,6 +72,20 @@ impl<'a> Records<'a> {
         self.find(key, |key| self.saved.load(key))
     }
 
+    /// Saved records, for the price of one question to the store.
+    pub fn each_saved<R: Record>(&self, keys: &[R::Key]) -> Result<Vec<Option<R>>>
+    where
+        R::Key: Sized,
+    {
+        let keys = Vec::from_iter(keys.iter().map(|key| format!("{}/{key}", R::TABLE)));
+        let decode = |value: Option<Vec<u8>>| value.as_deref().map(R::decode).transpose();
+        self.saved
+            .load_each(&keys)?
+            .into_iter()
+            .map(decode)
+            .collect()
+    }
+
     /// For a record that another one points to.
     pub fn require<R: Record>(&self, key: &R::Key) -> Result<R> {
         self.find(key, |key| self.saved.load_expected(key))?

@@ -16,6 +16,13 @@ use crate::effect::{Code, Refusal};
 /// New values by key; `None` removes one.
 pub type Changes = BTreeMap<String, Option<Vec<u8>>>;
 
+/// A commit to a shared store is closed once it is this large, since it has a second to get there.
+pub const ENOUGH_BYTES: usize = 2 * 1024 * 1024;
+
+pub fn bytes_in(changes: &Changes) -> usize {
+    changes.values().flatten().map(Vec::len).sum()
+}
+
 /// Works out changes from what it reads. It may be run several times, and only its last run counts.
 pub type Work<'a> = dyn FnMut(&dyn Snapshot) -> Changes + 'a;
 
@@ -38,6 +45,10 @@ pub trait Snapshot {
     /// For a key that another record points to, so that it is not worth guessing it to be absent.
     fn load_expected(&self, key: &str) -> Result<Option<Vec<u8>>, LedgerError> {
         self.load(key)
+    }
+
+    fn load_each(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>, LedgerError> {
+        keys.iter().map(|key| self.load(key)).collect()
     }
 
     /// The entries whose keys start with `prefix`. In a transaction, another node's new entry is

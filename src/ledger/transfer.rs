@@ -18,11 +18,12 @@ use super::{
     grants,
     records::{Record, Records},
     settle,
-    store::{Changes, LedgerError, Snapshot},
+    store::{self, Changes, LedgerError, Snapshot},
     writer,
 };
 
-const AT_ONCE: usize = 256;
+/// A row can hold an answer of a mebibyte.
+const AT_ONCE: usize = 64;
 
 type Row = (String, Vec<u8>);
 
@@ -152,9 +153,16 @@ fn fill(store: &dyn Store, mut source: impl Iterator<Item = Result<Row>>) -> Res
 
 fn save(
     store: &dyn Store,
-    changes: impl Iterator<Item = Result<(String, Option<Vec<u8>>)>>,
+    mut source: impl Iterator<Item = Result<(String, Option<Vec<u8>>)>>,
 ) -> Result<usize> {
-    let changes: Changes = changes.take(AT_ONCE).collect::<Result<_>>()?;
+    const MOST_ROWS: usize = 256;
+    let mut changes = Changes::new();
+    while changes.len() < MOST_ROWS
+        && store::bytes_in(&changes) < store::ENOUGH_BYTES
+        && let Some((key, value)) = source.next().transpose()?
+    {
+        changes.insert(key, value);
+    }
     store
         .transact(&mut |_| changes.clone())
         .map(|()| changes.len())

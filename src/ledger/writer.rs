@@ -11,7 +11,7 @@ use super::{
     Meters, Result,
     records::Records,
     settle,
-    store::{Changes, LedgerError, Snapshot, Store},
+    store::{Changes, ENOUGH_BYTES, LedgerError, Snapshot, Store, bytes_in},
 };
 
 const MOST_IN_A_COMMIT: usize = 1024;
@@ -171,36 +171,45 @@ fn commit(
     mut group: Vec<Box<dyn Job>>,
     owed: &mut Vec<Box<dyn Job>>,
 ) -> Result<()> {
-    let (began, mut has_changes) = (Instant::now(), false);
-    let saved = store.transact(&mut |snapshot| {
-        let mut changes = Changes::new();
-        // First, so that a client's retry here finds what it left on a node that has just died.
-        if let Some(place) = snapshot.place() {
-            for node in place.gone {
-                let recover =
-                    |records: &mut Records<'_>| settle::recover(records, Some(*node), place.time);
-                if let Err(error) = step(snapshot, &mut changes, recover) {
-                    tracing::error!(%node, %error, "what a dead node left could not be recovered");
-                }
+    loop {
+        let (began, mut has_changes, mut taken) = (Instant::now(), false, 0);
+        let saved = store.transact(&mut |snapshot| {
+            let mut changes = Changes::new();
+            taken = run(snapshot, &mut group, &mut changes);
+            has_changes = !changes.is_empty();
+            changes
+        });
+        if saved.is_err() {
+            meters.failed_commits.inc();
+        } else if has_changes {
+            meters.commit_seconds.observe(began.elapsed().as_secs_f64());
+        }
+        let ended = group.drain(..saved.as_ref().map_or(group.len(), |()| taken));
+        owed.extend(ended.filter_map(|job| job.finish(saved.clone())));
+        if group.is_empty() {
+            return saved;
+        }
+    }
+}
+
+/// Gives the number of jobs that this commit had room for.
+fn run(snapshot: &dyn Snapshot, group: &mut [Box<dyn Job>], changes: &mut Changes) -> usize {
+    let place = snapshot.place();
+    // First, so that a client's retry here finds what it left on a node that has just died.
+    if let Some(place) = place {
+        for node in place.gone {
+            let recover =
+                |records: &mut Records<'_>| settle::recover(records, Some(*node), place.time);
+            if let Err(error) = step(snapshot, changes, recover) {
+                tracing::error!(%node, %error, "what a dead node left could not be recovered");
             }
         }
-        for job in &mut group {
-            job.run(snapshot, &mut changes);
-        }
-        has_changes = !changes.is_empty();
-        changes
-    });
-    if saved.is_err() {
-        meters.failed_commits.inc();
-    } else if has_changes {
-        meters.commit_seconds.observe(began.elapsed().as_secs_f64());
     }
-    owed.extend(
-        group
-            .into_iter()
-            .filter_map(|job| job.finish(saved.clone())),
-    );
-    saved
+    let filling = group.iter_mut().position(|job| {
+        job.run(snapshot, changes);
+        place.is_some() && bytes_in(changes) >= ENOUGH_BYTES
+    });
+    filling.map_or(group.len(), |last| last + 1)
 }
 
 /// A transition that fails changes nothing.

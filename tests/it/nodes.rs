@@ -130,6 +130,46 @@ fn a_commit_whose_answer_is_lost_is_confirmed_before_anything_is_sent() {
 }
 
 #[test]
+fn a_commit_that_hangs_half_sent_keeps_no_lock_from_the_other_nodes() {
+    let Some(database) = Database::new() else {
+        return;
+    };
+    let (line, store) = database.line();
+    let pair = Pair::on(&store, database, "");
+    pair.agents[0].curl(PAY).is(200);
+    line.cut_at("listed/", Cut::LastBytes);
+    std::thread::scope(|threads| {
+        threads.spawn(|| pair.agents[0].curl(PAY));
+        eventually("the cut", || line.has_cut().then_some(()));
+        pair.agents[1].curl(KEYED).is(200);
+        pair.nodes[1].revoke(&pair.agents[1]);
+    });
+}
+
+#[test]
+fn large_answers_that_come_together_are_all_kept() {
+    let Some(database) = Database::new() else {
+        return;
+    };
+    const WRITES: usize = 12;
+    let together = std::sync::Barrier::new(WRITES);
+    let mock = Mock::start(API, move |_| {
+        together.wait();
+        answer(200, &[], vec![b'a'; 1_000_000])
+    });
+    let node = Broker::start(&(database.setting() + &mock.service("api")));
+    let agent = node.grant(RULES);
+    let send = |key: usize| agent.curl(&format!("-H 'Idempotency-Key: {key}' {PAY}"));
+    race(WRITES, |key| send(key).is(200));
+    for replay in (0..WRITES).map(send) {
+        assert!(replay.replayed() && replay.body.len() == 1_000_000);
+    }
+    let largest = "select max(bytes) from (select sum(length(value)) as bytes \
+                   from effectgate_records group by stamp) as commits";
+    assert!(database.query(largest).parse::<usize>().unwrap() < 4 << 20);
+}
+
+#[test]
 fn an_outcome_that_came_while_the_database_was_down_is_recorded_later() {
     let Some(database) = Database::new() else {
         return;
@@ -168,7 +208,7 @@ fn a_new_node_leaves_live_work_alone_and_a_dead_nodes_work_is_not_repeated() {
     pair.agents[1].curl(PAY).stopped(409, "effect_unknown");
     assert_eq!(pair.mock.writes(), 2);
     eventually("the dead to be forgotten", || {
-        (pair.database.query("select count(*) from effectgate_nodes") == "1").then_some(())
+        (pair.database.nodes() == 1).then_some(())
     });
 }
 

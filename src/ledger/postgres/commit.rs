@@ -7,12 +7,13 @@ use std::{
 };
 
 use deadpool_postgres::{Object, Pool};
+use moka::policy::EvictionPolicy;
 use tokio_postgres::{Row, error::SqlState, types::ToSql};
 
 use super::{
     PATIENCE, PostgresStore,
     draft::{Beliefs, Draft, Read, Version},
-    failure, key_of,
+    failure, key_of, silence,
 };
 use crate::ledger::{
     Result, clock,
@@ -25,6 +26,15 @@ const BELIEVED_BYTES: u64 = 32 * 1024 * 1024;
 const LIGHT_TRIES: u32 = 1;
 
 const COMMIT: &str = "select * from effectgate_commit_1($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+
+/// Ends each session that has the ledger's locks and has waited a second for its node. The server's
+/// own timeouts miss one that waits for the rest of a request, or to be rid of a long answer.
+const EVICT: &str = "
+    select pg_terminate_backend(pid) from pg_stat_activity
+      where datname = current_database() and usename = session_user and wait_event_type = 'Client'
+        and state_change < clock_timestamp() - interval '1 second'
+        and pid in (select pid from pg_locks
+                    where locktype = 'advisory' and (classid, objid, objsubid) = (2147483648, 0, 1))";
 
 pub struct Committer {
     pool: Pool,
@@ -55,7 +65,9 @@ impl Committer {
         let weight = |key: &String, (value, _): &Version| {
             u32::try_from(key.len() + value.len() + 128).unwrap_or(u32::MAX)
         };
-        let beliefs = Beliefs::builder().max_capacity(BELIEVED_BYTES);
+        // Once full, the default policy would turn away the new effect that is about to be settled.
+        let beliefs = Beliefs::builder().eviction_policy(EvictionPolicy::lru());
+        let beliefs = beliefs.max_capacity(BELIEVED_BYTES);
         Self {
             pool,
             beliefs: beliefs.weigher(weight).build(),
@@ -71,7 +83,9 @@ impl Committer {
             let error = match tried {
                 Tried::Saved => return Ok(()),
                 Tried::Again if Instant::now() < deadline => continue,
-                Tried::Again => LedgerError::new("other nodes kept changing the same records"),
+                Tried::Again => {
+                    LedgerError::new("the database is slow, or the records are too contended")
+                }
                 Tried::Failed(ref error) | Tried::Lost(ref error) => error.clone(),
             };
             // Closing the connection ends its transaction, whatever state that is in.
@@ -97,7 +111,7 @@ impl Committer {
         group: &mut Group,
         work: &mut Work<'_>,
     ) -> Tried {
-        let draft = Draft {
+        let mut draft = Draft {
             io: &store.io,
             client,
             beliefs: &self.beliefs,
@@ -106,8 +120,12 @@ impl Committer {
             time: clock::now(),
             gone: &group.gone,
             read: Default::default(),
+            failure: Default::default(),
         };
         let changes = work(&draft);
+        if let Some(error) = draft.failure.take() {
+            return Tried::Failed(error);
+        }
         let (time, read) = (draft.time.as_microsecond(), draft.read.into_inner());
         self.turn += 1;
         let proposal = Proposal {
@@ -122,7 +140,7 @@ impl Committer {
         let findings = match store.io.0.block_on(sending) {
             Ok(Ok(findings)) => findings,
             Ok(Err(error)) => return after_error(store, client, group, &error),
-            Err(silence) => return Tried::Lost(LedgerError::new(silence)),
+            Err(_) => return Tried::Lost(silence()),
         };
         for row in &findings {
             self.learn(group, row);
@@ -139,7 +157,7 @@ impl Committer {
 
     fn learn(&self, group: &mut Group, finding: &Row) {
         match (finding.get(0), finding.get::<_, Option<i64>>(3)) {
-            ("time", Some(microseconds)) => clock::set(microseconds),
+            ("late", Some(microseconds)) => clock::set(microseconds),
             ("gone", Some(id)) => group.gone.extend(i32::try_from(id).map(Node)),
             ("row", stamp) => {
                 let version = finding
@@ -189,13 +207,18 @@ fn after_error(
     error: &tokio_postgres::Error,
 ) -> Tried {
     match error.code() {
-        Some(&SqlState::LOCK_NOT_AVAILABLE | &SqlState::T_R_DEADLOCK_DETECTED) => {
-            if std::mem::take(&mut group.is_holding_locks)
-                && let Err(error) = store.io.wait(client.batch_execute("rollback"))
-            {
-                return Tried::Failed(error);
-            }
-            Tried::Again
+        // The last is what a full table of locks gives.
+        Some(
+            &SqlState::LOCK_NOT_AVAILABLE
+            | &SqlState::T_R_DEADLOCK_DETECTED
+            | &SqlState::OUT_OF_MEMORY,
+        ) => {
+            group.is_holding_locks = false;
+            let making_way = async {
+                client.batch_execute("rollback").await?;
+                client.batch_execute(EVICT).await
+            };
+            (store.io.wait(making_way)).map_or_else(Tried::Failed, |()| Tried::Again)
         }
         // Even an error from the server can come after the commit, as when it is shutting down.
         _ => match error.as_db_error().map(|error| error.parsed_severity()) {
@@ -225,7 +248,10 @@ impl Proposal {
             client.batch_execute("begin").await?;
         }
         let (read, changes, locks) = (&self.read, &self.changes, self.read.locks(&self.changes));
-        let news = changes.keys().filter(|key| News::of(key).is_some());
+        // A removal is no news. Each settled write has one, and commits that notify take turns.
+        let news = changes.iter().filter_map(|(key, value)| {
+            (News::of(key)? == News::Label || value.is_some()).then_some(key)
+        });
         let arguments: [&(dyn ToSql + Sync); 14] = [
             &self.node.0,
             &self.turn,

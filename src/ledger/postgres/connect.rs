@@ -1,17 +1,27 @@
 //! Connections to the database, set up so that no default of the server's weakens the ledger.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use deadpool_postgres::{Hook, HookError, Manager, Pool};
 use rustls::ClientConfig;
-use tokio_postgres::Config;
+use tokio_postgres::{Config, config::TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::ledger::{LedgerError, Result};
 
-const SET_UP: &str = "
+/// Either side then finds out within a minute that the other has vanished, and no router forgets
+/// a connection that is idle. By default it would take both two hours.
+const PROBE_AFTER: Duration = Duration::from_secs(30);
+
+/// Short enough that the URL's next host is still tried.
+const CONNECT_WITHIN: Duration = Duration::from_secs(2);
+
+pub const EVERY_SESSION: &str = "
     set default_transaction_isolation = 'read committed';
-    set client_min_messages = 'warning';
+    set tcp_keepalives_idle = 30; set tcp_keepalives_interval = 10; set tcp_keepalives_count = 3";
+
+const SET_UP: &str = "
+    set client_min_messages = 'error';
     set lock_timeout = '500ms';
     set idle_in_transaction_session_timeout = '1s';
     select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'";
@@ -22,11 +32,20 @@ pub struct Database {
 }
 
 impl Database {
+    pub(super) fn with_defaults(mut self) -> Self {
+        let config = &mut self.config;
+        config.keepalives_idle(config.get_keepalives_idle().min(PROBE_AFTER));
+        config.connect_timeout(*config.get_connect_timeout().unwrap_or(&CONNECT_WITHIN));
+        // A standby would take the connection, and show a past that may lack a revocation.
+        config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        self
+    }
+
     pub(super) fn pool(&self, size: usize) -> Result<Pool> {
         let set_up = Hook::async_fn(|client, _| {
             Box::pin(async {
                 client
-                    .batch_execute(SET_UP)
+                    .batch_execute(&format!("{EVERY_SESSION}; {SET_UP}"))
                     .await
                     .map_err(HookError::Backend)
             })

@@ -1,7 +1,7 @@
 //! One run of a group's transitions on what this node believes, with a note of all that they read.
 
 use std::{
-    cell::RefCell,
+    cell::{OnceCell, RefCell},
     collections::{BTreeMap, HashMap},
     sync::Arc,
 };
@@ -20,6 +20,7 @@ use crate::{
 
 /// The database has room for some thousands of locks, so past this a group takes one on everything.
 const MOST_LOCKS: usize = 1024;
+/// Every commit takes it, if only shared. `pg_locks` shows it as class 2147483648, object 0.
 const EVERYTHING: i64 = i64::MIN;
 
 /// A row's value and its stamp.
@@ -38,6 +39,8 @@ pub struct Draft<'a> {
     pub time: Timestamp,
     pub gone: &'a [Node],
     pub read: RefCell<Read>,
+    /// Once it is set nothing more is asked, since each question might wait out the same silence.
+    pub failure: OnceCell<LedgerError>,
 }
 
 #[derive(Default)]
@@ -63,8 +66,7 @@ impl Snapshot for Draft<'_> {
         {
             return Ok(self.noted(key, known));
         }
-        // Should the question fail, the commit still finds out that the row is there.
-        let row = self.io.row(self.client, key).unwrap_or_default();
+        let row = self.ask(|| self.io.row(self.client, key))?;
         let version = row.map(|row| (row.get::<_, &[u8]>(0).into(), row.get(1)));
         if let Some(version) = version.clone() {
             self.beliefs.insert(key.into(), version);
@@ -73,20 +75,16 @@ impl Snapshot for Draft<'_> {
     }
 
     fn scan(&self, prefix: &str) -> Result<BTreeMap<String, Vec<u8>>> {
-        // If this fails, the impossible count keeps the group from being saved without it.
-        self.read
-            .borrow_mut()
-            .ranges
-            .entry(prefix.into())
-            .or_insert(-1);
         let mut entries = BTreeMap::new();
-        for row in self.io.range(self.client, prefix)? {
+        for row in self.ask(|| self.io.range(self.client, prefix))? {
             self.note(&key_of(&row, 0), Some(row.get(2)));
             entries.insert(key_of(&row, 0), row.get(1));
         }
-        let ranges = &mut self.read.borrow_mut().ranges;
-        if let Some(count) = ranges.get_mut(prefix).filter(|count| **count == -1) {
-            *count = i64::try_from(entries.len()).unwrap_or(-1);
+        // A list that was seen at two lengths gets one that no list has.
+        let (ranges, count) = (&mut self.read.borrow_mut().ranges, entries.len() as i64);
+        let first = ranges.entry(prefix.into()).or_insert(count);
+        if *first != count {
+            *first = -1;
         }
         Ok(entries)
     }
@@ -105,6 +103,13 @@ impl Snapshot for Draft<'_> {
 }
 
 impl Draft<'_> {
+    fn ask<T>(&self, question: impl FnOnce() -> Result<T>) -> Result<T> {
+        match self.failure.get() {
+            Some(error) => Err(error.clone()),
+            None => question().map_err(|error| self.failure.get_or_init(|| error).clone()),
+        }
+    }
+
     fn noted(&self, key: &str, version: Option<Version>) -> Option<Vec<u8>> {
         self.note(key, version.as_ref().map(|(_, stamp)| *stamp));
         version.map(|(value, _)| value.to_vec())
@@ -124,16 +129,10 @@ impl Read {
     /// In the order in which every node takes them, each with whether it is exclusive. A lock on a
     /// key, unlike one on a row, can be had while the row is absent.
     pub fn locks(&self, changes: &Changes) -> BTreeMap<i64, bool> {
-        let read = self
-            .rows
-            .keys()
-            .chain(self.ranges.keys())
-            .map(|key| (key, false));
-        let written = changes.keys().map(|key| (key, true));
-        let locks = read
-            .chain(written)
-            .map(|(key, is_exclusive)| (lock(key), is_exclusive));
-        let locks = BTreeMap::from_iter(locks.chain([(EVERYTHING, false)]));
+        let mut locks = BTreeMap::from([(EVERYTHING, false)]);
+        let read = self.rows.keys().chain(self.ranges.keys());
+        locks.extend(read.map(|key| (lock(key), false)));
+        locks.extend(changes.keys().map(|key| (lock(key), true)));
         if locks.len() > MOST_LOCKS {
             return [(EVERYTHING, true)].into();
         }

@@ -1,8 +1,8 @@
 //! The store that several nodes share.
 //!
 //! A node runs its transitions on what it believes, and then one statement locks every row that they
-//! touched, checks the beliefs, and saves. So nothing is decided from a cache, and a node that is
-//! paused holds up no other.
+//! touched, checks the beliefs, and saves. So nothing is decided from a cache, and as a rule no lock
+//! is held while a node thinks.
 
 mod commit;
 mod connect;
@@ -27,6 +27,7 @@ use super::{
 /// For one exchange with the database.
 const PATIENCE: Duration = Duration::from_secs(5);
 const READERS: usize = 8;
+const KEYS_IN_A_QUESTION: usize = 4096;
 
 pub struct PostgresStore {
     node: Node,
@@ -47,6 +48,7 @@ impl PostgresStore {
             .thread_name("postgres")
             .enable_all();
         let runtime = runtime.build().map_err(LedgerError::new)?;
+        let database = database.with_defaults();
         let (node, io) = (Node(fastrand::i32(1..)), Io(runtime.handle().clone()));
         let store = Self {
             node,
@@ -145,9 +147,12 @@ impl Io {
 async fn patiently<T, E: std::error::Error>(
     exchange: impl Future<Output = std::result::Result<T, E>>,
 ) -> Result<T> {
-    let silent = |_| LedgerError::new(format!("the database gave no answer in {PATIENCE:?}"));
     let answer = tokio::time::timeout(PATIENCE, exchange).await;
-    answer.map_err(silent)?.map_err(|error| failure(&error))
+    (answer.map_err(|_| silence())?).map_err(|error| failure(&error))
+}
+
+fn silence() -> LedgerError {
+    LedgerError::new(format!("the database gave no answer in {PATIENCE:?}"))
 }
 
 /// The libraries' own messages say little more than "db error".
@@ -178,6 +183,19 @@ impl Snapshot for Reading {
     fn load(&self, key: &str) -> Result<Option<Vec<u8>>> {
         let row = self.io.row(self.client()?, key)?;
         Ok(row.map(|row| row.get(0)))
+    }
+
+    fn load_each(&self, keys: &[String]) -> Result<Vec<Option<Vec<u8>>>> {
+        let query = "select (select value from effectgate_records r where r.key = wanted.key)
+                     from unnest($1::bytea[]) with ordinality as wanted (key, place) order by place";
+        let (client, mut values) = (self.client()?, Vec::new());
+        let statement = self.io.wait(client.prepare_cached(query))?;
+        for some in keys.chunks(KEYS_IN_A_QUESTION) {
+            let some = Vec::from_iter(some.iter().map(String::as_bytes));
+            let rows = self.io.wait(client.query(&statement, &[&some]))?;
+            values.extend(rows.iter().map(|row| row.get::<_, Option<Vec<u8>>>(0)));
+        }
+        Ok(values)
     }
 
     fn scan(&self, prefix: &str) -> Result<BTreeMap<String, Vec<u8>>> {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio_postgres::{AsyncMessage, Client, Error};
+use tokio_postgres::{AsyncMessage, Client, Error, Statement};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Database;
+use super::{Database, connect::EVERY_SESSION};
 use crate::ledger::{
     clock,
     store::{News, Node, Pulse},
@@ -31,6 +31,7 @@ pub struct Watcher {
 
 struct Line {
     client: Client,
+    beat: Statement,
     heard: Arc<Mutex<Vec<News>>>,
     _driver: AbortOnDropHandle<()>,
 }
@@ -57,7 +58,7 @@ impl Watcher {
             Some(line) => line,
             None => self.connect().await?,
         };
-        let row = line.client.query_one(BEAT, &[&self.node.0]).await?;
+        let row = line.client.query_one(&line.beat, &[&self.node.0]).await?;
         clock::set(row.get(0));
         let peers = Vec::from_iter(row.get::<_, Vec<i32>>(1).into_iter().map(Node));
         self.peers.lock().clone_from(&peers);
@@ -89,7 +90,7 @@ impl Watcher {
         // hide the node's death. A heartbeat need not outlast a crash of the database.
         let id = self.node.0;
         let set_up = format!(
-            "set default_transaction_isolation = 'read committed';
+            "{EVERY_SESSION};
              set synchronous_commit = off;
              select pg_terminate_backend(pid) from pg_locks
                where locktype = 'advisory' and (classid, objid, objsubid) = (1701210727, {id}, 2)
@@ -100,6 +101,7 @@ impl Watcher {
         );
         client.batch_execute(&set_up).await?;
         Ok(Line {
+            beat: client.prepare(BEAT).await?,
             client,
             heard,
             _driver: driver,

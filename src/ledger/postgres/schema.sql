@@ -1,4 +1,5 @@
 -- Nodes that start together must not trip over each other here.
+set local lock_timeout = '4s';
 select pg_advisory_xact_lock(1701210726, 0);
 
 -- `stamp` is drawn at random by each commit, so a row with the same stamp is the same row.
@@ -41,7 +42,6 @@ begin
     from unnest(locks, exclusive) as l (id, is_exclusive);
 
   micros := extract(epoch from clock_timestamp()) * 1000000;
-  return query select 'time', null::bytea, null::bytea, micros;
 
   return query
     select 'row', seen.key, r.value, r.stamp
@@ -57,7 +57,7 @@ begin
     select 'gone', null, null, n.id
       from effectgate_nodes n where n.id <> me and n.id <> all (buried) and effectgate_is_gone_1(n)
     union all
-    select 'late', null, null, null where abs(micros - assumed_time) > 1000000;
+    select 'late', null, null, micros where abs(micros - assumed_time) > 1000000;
   if found then
     return;
   end if;

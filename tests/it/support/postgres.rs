@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 use super::local::random;
 use super::{Agent, Broker, Shell, Site, skip};
 
+const SYNC: &[u8] = b"S\0\0\0\x04";
+
 pub struct Database {
     name: String,
     port: String,
@@ -39,6 +41,12 @@ impl Database {
             shlex::try_quote(sql).unwrap(),
         );
         Shell::new().ok(&format!("psql -qXAt -v ON_ERROR_STOP=1 -c {sql} '{url}'"))
+    }
+
+    /// How many nodes have not been given up for dead.
+    pub fn nodes(&self) -> usize {
+        let count = self.query("select count(*) from effectgate_nodes");
+        count.parse().unwrap()
     }
 
     pub fn url(&self, host: &str, port: &str) -> String {
@@ -91,6 +99,8 @@ pub enum Cut {
     Answer,
     /// The line then stays down.
     AnswerAndAll,
+    /// The request arrives but for its closing `Sync`, and the server never learns of the cut.
+    LastBytes,
 }
 
 impl Line {
@@ -122,8 +132,12 @@ impl Line {
         let fate = Arc::new(Mutex::new(None));
         let (answers_fate, answers_line) = (fate.clone(), line.clone());
         std::thread::spawn(move || {
-            pump(&mut from_server, &mut to_client, |_| {
-                answers_fate.lock().is_none()
+            pump(&mut from_server, &mut to_client, |data| {
+                if answers_fate.lock().is_none() {
+                    data.len()
+                } else {
+                    0
+                }
             });
             if *answers_fate.lock() == Some(Cut::AnswerAndAll) {
                 answers_line.set_down(true);
@@ -135,17 +149,25 @@ impl Line {
                 let has = |words: &str| memchr::memmem::find(data, words.as_bytes()).is_some();
                 let planned = line.0.lock().planned.take_if(|(words, _)| has(words));
                 *fate.lock() = planned.map(|(_, cut)| cut);
-                !matches!(planned, Some((_, Cut::Request)))
+                match planned {
+                    Some((_, Cut::Request)) => 0,
+                    Some((_, Cut::LastBytes)) => data.strip_suffix(SYNC).unwrap().len(),
+                    _ => data.len(),
+                }
             });
-            let _ = server.shutdown(Shutdown::Both);
+            if *fate.lock() != Some(Cut::LastBytes) {
+                let _ = server.shutdown(Shutdown::Both);
+            }
         });
     }
 }
 
-fn pump(from: &mut TcpStream, to: &mut TcpStream, mut passes: impl FnMut(&[u8]) -> bool) {
+/// `passing` says how much of each piece gets through. Less than all of it is the end.
+fn pump(from: &mut TcpStream, to: &mut TcpStream, mut passing: impl FnMut(&[u8]) -> usize) {
     let mut buffer = vec![0; 1 << 16];
     while let Ok(read @ 1..) = from.read(&mut buffer) {
-        if !passes(&buffer[..read]) || to.write_all(&buffer[..read]).is_err() {
+        let passed = passing(&buffer[..read]);
+        if to.write_all(&buffer[..passed]).is_err() || passed < read {
             return;
         }
     }
