@@ -29,7 +29,9 @@ impl Client<'_> {
         if operation.kind == Kind::Push {
             return self.push(project, operation);
         }
-        let mut tunnel = self.connect();
+        let Some(mut tunnel) = self.connect() else {
+            return false;
+        };
         tunnel.send(self.write(project, operation));
         tunnel.reply().is_some_and(|reply| {
             // Gitea's own 409 says that the branch has an open pull request.
@@ -40,7 +42,7 @@ impl Client<'_> {
 
     /// Sends all of an API request but its last byte, and keeps the connection open.
     pub fn begin(&self, project: &Project, operation: &Operation) -> Tunnel {
-        let (mut tunnel, mut request) = (self.connect(), self.write(project, operation));
+        let (mut tunnel, mut request) = (self.connect().unwrap(), self.write(project, operation));
         request.pop();
         tunnel.send(request);
         tunnel
@@ -69,7 +71,11 @@ impl Client<'_> {
             Kind::Issue => json!({"title": "It is broken", "body": name}),
             _ => json!({"title": "Fix it", "body": name, "head": name, "base": "main"}),
         };
-        let mut request = api_request("POST", &project.collection(operation), Some(fields));
+        self.post(&project.collection(operation), fields)
+    }
+
+    pub fn post(&self, collection: &str, fields: Value) -> Vec<u8> {
+        let mut request = api_request("POST", collection, Some(fields));
         match self {
             Self::Direct(to) => to.encode(&request),
             Self::Brokered(_, gitea) => {
@@ -79,12 +85,13 @@ impl Client<'_> {
         }
     }
 
-    fn connect(&self) -> Tunnel {
+    /// `None` if the broker refuses, as it does while it has no database.
+    pub fn connect(&self) -> Option<Tunnel> {
         match self {
-            Self::Direct(to) => to.connect(),
+            Self::Direct(to) => Some(to.connect()),
             Self::Brokered(agent, gitea) => {
-                let wire = agent.connect(&gitea.authority).unwrap();
-                wire.start_tls(Address::HOST, &agent.ca).unwrap()
+                let wire = agent.connect(&gitea.authority).ok()?;
+                Some(wire.start_tls(Address::HOST, &agent.ca).unwrap())
             }
         }
     }

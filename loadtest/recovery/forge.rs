@@ -15,7 +15,7 @@ pub struct Forge {
     pub address: Address,
     gitea: Gitea,
     /// The repository whose issues are commented on. Apart, they lengthen no list that is searched.
-    tracker: String,
+    pub tracker: String,
 }
 
 pub struct Project {
@@ -62,17 +62,25 @@ impl Forge {
             "git -C {:?} push -q \"$(git remote get-url origin)\" main {proposed}",
             project.clone_path()
         ));
-        let issues = format!("{REPOS}/{}/issues", self.tracker);
-        for _ in plan.all(Kind::Comment) {
-            let issue = Some(json!({"title": "A question"}));
-            let issue = self.address.call("POST", &issues, issue);
-            project.issues.push(issue["number"].as_u64().unwrap());
-        }
+        project.issues = plan.all(Kind::Comment).map(|_| self.open_issue()).collect();
         let api = format!("{REPOS}/{}", project.repo.name);
         eventually("Gitea to notice the first push", || {
             (self.address.call("GET", &api, None)["empty"] == false).then_some(())
         });
         project
+    }
+
+    /// Gives its number in the tracker.
+    pub fn open_issue(&self) -> u64 {
+        let issues = format!("{REPOS}/{}/issues", self.tracker);
+        let issue = Some(json!({"title": "A question"}));
+        let issue = self.address.call("POST", &issues, issue);
+        issue["number"].as_u64().unwrap()
+    }
+
+    /// Where the comments on an issue of the tracker are.
+    pub fn comments(&self, issue: u64) -> String {
+        format!("{REPOS}/{}/issues/{issue}/comments", self.tracker)
     }
 
     /// How many times Gitea holds each operation.

@@ -3,7 +3,9 @@
 #![cfg(test)]
 
 mod client;
+mod contest;
 mod forge;
+mod nodes;
 mod plan;
 mod progress;
 mod relay;
@@ -18,6 +20,7 @@ use std::process::ExitCode;
 use clap::{Parser, ValueEnum};
 
 use forge::Forge;
+use nodes::NODES;
 use plan::{Fault, Mix, Plan, Strategy, WORKERS};
 
 /// Counts duplicated and lost writes under faults. Fails if effectgate has any to answer for.
@@ -39,6 +42,9 @@ struct Options {
     /// One small round of each fault, through effectgate alone
     #[arg(long, conflicts_with = "strategies")]
     quick: bool,
+    /// Three nodes on one PostgreSQL; with no fault named, contests for budgets and revocations too
+    #[arg(long, conflicts_with = "strategies")]
+    nodes: bool,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
     #[arg(long, hide = true)]
     bench: bool,
@@ -49,30 +55,39 @@ fn main() -> ExitCode {
     if !options.bench {
         return ExitCode::SUCCESS;
     }
+    if !options.nodes && options.faults.iter().any(|fault| fault.needs_nodes()) {
+        eprintln!("A pause or a restart of the database needs --nodes.");
+        return ExitCode::from(2);
+    }
     let (forge, plans, mut outcomes) = (Forge::find(), options.plans(), Vec::new());
-    // Only small rounds overlap, since rounds that do spoil each other's times.
-    let at_once = if options.quick { plans.len() } else { 1 };
-    for plans in plans.chunks(at_once) {
+    // Only small rounds overlap, since rounds that do spoil each other's times. All share the database.
+    let overlap =
+        |a: &Plan, b: &Plan| options.quick && ![a.fault, b.fault].contains(&Fault::RestartDatabase);
+    let nodes = if options.nodes { NODES } else { 1 };
+    for plans in plans.chunk_by(overlap) {
         for &strategy in options.strategies() {
             let rounds = support::race(plans.len(), |index| {
                 eprintln!("{}: {}", plans[index], name(&strategy));
-                round::run(&forge, &plans[index], strategy)
+                round::run(&forge, &plans[index], strategy, nodes)
             });
             outcomes.extend(rounds.into_iter().flatten());
         }
     }
+    let waves = contest::run(&forge, options.contests());
     report::print(&outcomes);
-    let wrong = Vec::from_iter(outcomes.iter().filter(|it| it.breaks_the_promise()));
-    for outcome in &wrong {
-        eprintln!("WRONG, with seed {}: {outcome:?}", options.seed);
-    }
-    ExitCode::from(u8::from(!wrong.is_empty()))
+    report::print_waves(&waves);
+    let broken = outcomes.iter().filter(|it| it.breaks_the_promise());
+    let lost = waves.iter().filter(|it| it.breaks_the_promise());
+    let wrong = (broken.map(|it| format!("{it:?}"))).chain(lost.map(|it| format!("{it:?}")));
+    let told = wrong.inspect(|what| eprintln!("WRONG, with seed {}: {what}", options.seed));
+    ExitCode::from(u8::from(told.count() > 0))
 }
 
 impl Options {
     fn plans(&self) -> Vec<Plan> {
         let mut plans = Vec::new();
-        for &fault in or_all(&self.faults) {
+        let is_possible = |fault: &&Fault| self.nodes || !fault.needs_nodes();
+        for &fault in or_all(&self.faults).iter().filter(is_possible) {
             let plan = |mix, workers| Plan::new(fault, workers, mix, self.seed);
             if self.quick {
                 let turn = self.seed.wrapping_add(fault as u64) as usize;
@@ -85,8 +100,17 @@ impl Options {
         plans
     }
 
+    /// How many times the contest meets each upset.
+    fn contests(&self) -> usize {
+        match (self.nodes && self.faults.is_empty(), self.quick) {
+            (false, _) => 0,
+            (true, true) => 1,
+            (true, false) => 2 * NODES,
+        }
+    }
+
     fn strategies(&self) -> &[Strategy] {
-        if self.quick {
+        if self.quick || self.nodes {
             &[Strategy::Effectgate]
         } else {
             or_all(&self.strategies)

@@ -24,14 +24,34 @@ pub enum Fault {
     KillAtForge,
     KillBeforeSettling,
     KillBeforeDelivery,
+    /// Only with --nodes
+    PauseBeforeForwarding,
+    /// Only with --nodes
+    PauseBeforeSettling,
+    /// Only with --nodes
+    RestartDatabase,
+}
+
+/// What befalls a whole broker.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Upset {
+    Kill,
+    Pause,
+    RestartDatabase,
 }
 
 impl Fault {
-    pub fn kills(self) -> bool {
-        !matches!(
-            self,
-            Self::LoseRequest | Self::LoseAnswer | Self::BadGateway | Self::CommitLate
-        )
+    pub fn upset(self) -> Option<Upset> {
+        match self {
+            Self::LoseRequest | Self::LoseAnswer | Self::BadGateway | Self::CommitLate => None,
+            Self::PauseBeforeForwarding | Self::PauseBeforeSettling => Some(Upset::Pause),
+            Self::RestartDatabase => Some(Upset::RestartDatabase),
+            _ => Some(Upset::Kill),
+        }
+    }
+
+    pub fn needs_nodes(self) -> bool {
+        self.upset().is_some_and(|upset| upset != Upset::Kill)
     }
 }
 

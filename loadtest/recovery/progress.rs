@@ -1,4 +1,4 @@
-//! The moments by which the relay, the workers and the killer keep in step.
+//! The moments by which the relay, the workers and the one who upsets the broker keep in step.
 
 use std::time::{Duration, Instant};
 
@@ -12,10 +12,12 @@ const PATIENCE: Duration = Duration::from_secs(120);
 #[derive(Default)]
 pub struct Progress {
     pub operations: Vec<Steps>,
-    /// Every operation stands at the step where the broker is to be killed.
+    /// Every operation stands at the step where the broker is to be upset.
     pub gathered: Moment,
-    pub killed: Moment,
-    pub restarted: Moment,
+    pub upset: Moment,
+    /// Retries may begin.
+    pub reachable: Moment,
+    pub mended: Moment,
 }
 
 /// Of one operation.
@@ -23,7 +25,7 @@ pub struct Progress {
 pub struct Steps {
     /// The relay has picked the request that is to suffer.
     pub picked: Moment,
-    /// The fault has happened or, if it is a kill, the operation stands ready for it.
+    /// The fault has happened or, if it is an upset, the operation stands ready for it.
     pub struck: Moment,
     /// A retry has ended, or none was needed.
     pub retried: Moment,

@@ -10,7 +10,7 @@ use http::Request;
 use crate::client::{Address, is_end_to_end};
 use crate::plan::{Fault, Plan};
 use crate::progress::{Progress, Steps};
-use crate::support::local::server::Server;
+use crate::support::local::server::{Handler, Server};
 use crate::support::{Answer, Authority, Shell, answer, header};
 
 pub struct Relay {
@@ -34,11 +34,15 @@ impl Relay {
             names: plan.operations.iter().map(|it| it.name.clone()).collect(),
             progress,
         };
+        Self::with(move |request| breaker.handle(request))
+    }
+
+    pub fn with(handler: impl Handler) -> Self {
         let (authority, files) = (Authority::new().unwrap(), Shell::new());
         let ca = files.path("ca.pem");
         files.write("ca.pem", authority.pem());
         let tls = authority.certify(Address::HOST).unwrap();
-        let server = Server::start(Some(tls), move |request| breaker.handle(request)).unwrap();
+        let server = Server::start(Some(tls), handler).unwrap();
         Self {
             address: Address::new(server.address.to_string(), ca),
             _server: server,
@@ -50,21 +54,31 @@ impl Relay {
 impl Breaker {
     fn handle(&self, request: Request<Bytes>) -> Answer {
         let Some(steps) = self.victim(&request) else {
-            return self.forward(&request);
+            return forward(&self.gitea, &request);
         };
+        let mut held = None;
         match self.fault {
-            Fault::LoseAnswer | Fault::BadGateway | Fault::KillBeforeSettling => {
-                self.forward(&request)?;
+            Fault::LoseAnswer
+            | Fault::BadGateway
+            | Fault::KillBeforeSettling
+            | Fault::PauseBeforeSettling => held = Some(forward(&self.gitea, &request)?),
+            Fault::CommitLate | Fault::KillAtForge => {
+                *steps.straggler.lock() = Some(request.clone());
             }
-            Fault::CommitLate | Fault::KillAtForge => *steps.straggler.lock() = Some(request),
             _ => {}
         }
         steps.struck.mark();
-        if self.fault.kills() {
-            self.progress.killed.wait();
+        if self.fault.upset().is_some() {
+            self.progress.upset.wait();
         }
-        match self.fault {
-            Fault::BadGateway => answer(502, &[], "Bad Gateway\n"),
+        match (self.fault, held) {
+            (Fault::BadGateway, _) => bad_gateway(),
+            (Fault::PauseBeforeSettling, Some(answer)) => Ok(answer),
+            (Fault::PauseBeforeForwarding, _) => {
+                self.progress.mended.wait();
+                forward(&self.gitea, &request)
+            }
+            (Fault::RestartDatabase, _) => forward(&self.gitea, &request),
             _ => bail!("dropping the connection"),
         }
     }
@@ -86,10 +100,14 @@ impl Breaker {
         let steps = &self.progress.operations[index];
         steps.picked.mark().then_some(steps)
     }
+}
 
-    fn forward(&self, request: &Request<Bytes>) -> Answer {
-        let reply = self.gitea.send(request).context("Gitea hung up")?;
-        let headers = reply.headers().filter(|(name, _)| is_end_to_end(name));
-        answer(reply.status, &Vec::from_iter(headers), reply.body.clone())
-    }
+pub fn forward(gitea: &Address, request: &Request<Bytes>) -> Answer {
+    let reply = gitea.send(request).context("Gitea hung up")?;
+    let headers = reply.headers().filter(|(name, _)| is_end_to_end(name));
+    answer(reply.status, &Vec::from_iter(headers), reply.body.clone())
+}
+
+pub fn bad_gateway() -> Answer {
+    answer(502, &[], "Bad Gateway\n")
 }

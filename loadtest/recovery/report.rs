@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use crate::name;
-use crate::plan::{Fault, Kind, Strategy};
+use crate::plan::{Fault, Kind, Strategy, Upset};
 
 /// What became of one operation.
 #[derive(Debug)]
@@ -40,6 +40,55 @@ impl Outcome {
 
     fn recorded(&self, state: &str) -> usize {
         self.ledger.iter().filter(|it| *it == state).count()
+    }
+}
+
+/// What Gitea holds after one wave of the contest.
+#[derive(Debug)]
+pub struct Wave {
+    pub upset: Upset,
+    /// Distinct comments that workers tried to make.
+    pub tried: usize,
+    pub held: usize,
+    pub extra_copies: usize,
+    pub budget: usize,
+    /// Comments that Gitea holds of the task with the budget.
+    pub spent: usize,
+    /// Comments that were first sent after `grant revoke` had returned.
+    pub late: usize,
+    pub late_held: usize,
+}
+
+impl Wave {
+    /// A broker that admits nothing does not pass.
+    pub fn breaks_the_promise(&self) -> bool {
+        let is_kept = self.extra_copies == 0 && self.spent <= self.budget && self.late_held == 0;
+        !(is_kept && self.spent > 0 && self.held > self.spent)
+    }
+}
+
+pub fn print_waves(waves: &[Wave]) {
+    if !waves.is_empty() {
+        println!(
+            "\n| upset | waves | comments tried | held | extra copies | budgets | held against them \
+             | overspent | sent after revocation | held |\n{}|",
+            "| --- ".repeat(10)
+        );
+    }
+    for alike in waves.chunk_by(|a, b| a.upset == b.upset) {
+        let columns: [fn(&Wave) -> usize; 9] = [
+            |_| 1,
+            |it| it.tried,
+            |it| it.held,
+            |it| it.extra_copies,
+            |it| it.budget,
+            |it| it.spent,
+            |it| it.spent.saturating_sub(it.budget),
+            |it| it.late,
+            |it| it.late_held,
+        ];
+        let sums = columns.map(|of| alike.iter().map(of).sum::<usize>().to_string());
+        println!("| {} | {} |", name(&alike[0].upset), sums.join(" | "));
     }
 }
 

@@ -1,4 +1,4 @@
-//! One plan under one strategy, with a repository, a relay and a broker of its own.
+//! One plan under one strategy, with a repository, a relay and brokers of its own.
 
 use std::sync::Arc;
 use std::thread::{scope, sleep};
@@ -7,11 +7,15 @@ use serde_json::Value;
 
 use crate::client::Client;
 use crate::forge::{Forge, Project};
-use crate::plan::{Fault, Kind, Operation, Plan, Strategy};
+use crate::nodes::Nodes;
+use crate::plan::{Fault, Kind, Operation, Plan, Strategy, Upset};
 use crate::progress::{Progress, Steps};
 use crate::relay::Relay;
 use crate::report::Outcome;
-use crate::support::{Broker, eventually, race};
+use crate::support::{eventually, race};
+
+/// The node that gets each first attempt.
+const FIRST: usize = 0;
 
 struct Round<'a> {
     forge: &'a Forge,
@@ -19,11 +23,11 @@ struct Round<'a> {
     strategy: Strategy,
     project: Project,
     progress: Arc<Progress>,
-    broker: Option<Broker>,
+    nodes: Option<Nodes>,
     relay: Relay,
 }
 
-pub fn run(forge: &Forge, plan: &Plan, strategy: Strategy) -> Vec<Outcome> {
+pub fn run(forge: &Forge, plan: &Plan, strategy: Strategy, nodes: usize) -> Vec<Outcome> {
     let progress = Arc::new(Progress {
         operations: plan.operations.iter().map(|_| Steps::default()).collect(),
         ..Progress::default()
@@ -36,65 +40,72 @@ pub fn run(forge: &Forge, plan: &Plan, strategy: Strategy) -> Vec<Outcome> {
         strategy,
         project: forge.prepare(plan),
         progress,
-        broker: is_brokered.then(|| Broker::start(&settings(forge, &relay))),
+        nodes: is_brokered.then(|| Nodes::start(nodes, forge, &relay)),
         relay,
     };
-    let clients = race(plan.operations.len(), |index| round.client(index));
+    let clients = race(plan.operations.len(), |index| round.clients(index));
     scope(|threads| {
-        if plan.fault.kills() {
-            threads.spawn(|| round.kill());
+        if let (Some(upset), round) = (plan.fault.upset(), &round) {
+            threads.spawn(move || round.upset(upset));
         }
         race(clients.len(), |index| round.operate(index, &clients[index]));
     });
     round.outcomes()
 }
 
-/// A whole round is held at the relay at once, which takes more than the default `forge_requests`.
-fn settings(forge: &Forge, relay: &Relay) -> String {
-    format!(
-        "[limits]\nforge_requests = 128\n\
-         [services.forge]\nkind = 'gitea'\nurl = 'https://{}'\nconnect_to = '{}'\nca_file = {:?}\n\
-         credential = {{ env = 'GITEA_TOKEN' }}\n",
-        forge.address.authority, relay.address.authority, relay.address.ca
-    )
-}
-
 impl Round<'_> {
-    fn client(&self, index: usize) -> Client<'_> {
-        let Some(broker) = &self.broker else {
-            return Client::Direct(&self.relay.address);
+    /// One for each node.
+    fn clients(&self, index: usize) -> Vec<Client<'_>> {
+        let Some(nodes) = &self.nodes else {
+            return vec![Client::Direct(&self.relay.address)];
         };
         let operation = &self.plan.operations[index];
-        let agent = broker.grant_to(&operation.name, &self.project.rules(operation));
-        Client::Brokered(agent, &self.forge.address)
+        let agents = nodes.grant(&operation.name, &self.project.rules(operation));
+        let client = |agent| Client::Brokered(agent, &self.forge.address);
+        agents.into_iter().map(client).collect()
     }
 
     /// With no broker to kill, the same connections are cut at the same step.
-    fn kill(&self) {
-        for steps in &self.progress.operations {
+    fn upset(&self, upset: Upset) {
+        let progress = &self.progress;
+        for steps in &progress.operations {
             steps.struck.wait();
         }
-        self.progress.gathered.mark();
-        self.broker.iter().for_each(Broker::kill);
-        self.progress.killed.mark();
-        self.broker.iter().for_each(Broker::restart);
-        self.progress.restarted.mark();
+        progress.gathered.mark();
+        let meanwhile = || {
+            progress.upset.mark();
+            // Retries go to the other nodes while this one is still down.
+            if self.nodes.as_ref().is_some_and(Nodes::are_several) {
+                progress.reachable.mark();
+                for steps in &progress.operations {
+                    steps.retried.wait();
+                }
+            }
+        };
+        match &self.nodes {
+            Some(nodes) => nodes.suffer(upset, FIRST, meanwhile),
+            None => meanwhile(),
+        }
+        progress.reachable.mark();
+        progress.mended.mark();
     }
 
     /// One worker begins. The others join it at the fault, as when a queue delivers a job again.
-    fn operate(&self, index: usize, client: &Client<'_>) {
+    fn operate(&self, index: usize, clients: &[Client<'_>]) {
         let operation = &self.plan.operations[index];
         let steps = &self.progress.operations[index];
+        // A paused node neither answers nor hangs up, so its worker stops waiting and retries too.
+        let is_paused = self.plan.fault.upset() == Some(Upset::Pause);
         scope(|threads| {
             threads.spawn(|| self.deliver_straggler(operation, steps));
-            for worker in 1..operation.pauses.len() {
-                threads.spawn(move || self.retry(operation, steps, client, worker));
+            for worker in usize::from(!is_paused)..operation.pauses.len() {
+                threads.spawn(move || self.retry(operation, steps, clients, worker));
             }
-            if self.first_attempt(operation, steps, client) {
+            if self.first_attempt(operation, steps, &clients[FIRST]) {
                 steps.settled.mark();
                 steps.retried.mark();
-            } else {
-                self.retry(operation, steps, client, 0);
+            } else if !is_paused {
+                self.retry(operation, steps, clients, 0);
             }
         });
     }
@@ -112,16 +123,18 @@ impl Round<'_> {
             _ => return client.attempt(&self.project, operation),
         };
         steps.struck.mark();
-        self.progress.killed.wait();
+        self.progress.upset.wait();
         false
     }
 
-    fn retry(&self, operation: &Operation, steps: &Steps, client: &Client<'_>, worker: usize) {
+    fn retry(&self, operation: &Operation, steps: &Steps, clients: &[Client<'_>], worker: usize) {
         steps.struck.wait();
-        if self.plan.fault.kills() {
-            self.progress.restarted.wait();
+        if self.plan.fault.upset().is_some() {
+            self.progress.reachable.wait();
         }
-        for pause in operation.pauses[worker] {
+        let others = &clients[usize::from(clients.len() > 1)..];
+        let turns = others.iter().cycle().skip(operation.index + worker);
+        for (pause, client) in operation.pauses[worker].into_iter().zip(turns) {
             sleep(pause);
             let is_done = self.finds(operation) || client.attempt(&self.project, operation);
             steps.retried.mark();
@@ -161,7 +174,7 @@ impl Round<'_> {
         let census = self.forge.census(&self.project, self.plan);
         let outcome = |(index, ledger): (usize, _)| {
             let steps = &self.progress.operations[index];
-            let struck = self.progress.killed.time().unwrap_or(steps.struck.wait());
+            let struck = self.progress.upset.time().unwrap_or(steps.struck.wait());
             Outcome {
                 strategy: self.strategy,
                 fault,
@@ -177,11 +190,14 @@ impl Round<'_> {
 
     /// The states of the task's effects, once none is in flight.
     fn ledger(&self, operation: &Operation) -> Vec<String> {
-        let Some(broker) = &self.broker else {
+        let Some(nodes) = &self.nodes else {
             return Vec::new();
         };
         eventually("the last write to end", || {
-            let listed = broker.cli(&format!("effects list --task {} --json", operation.name));
+            let listed = nodes.cli(
+                FIRST,
+                &format!("effects list --task {} --json", operation.name),
+            );
             let effects: Vec<Value> = serde_json::from_str(&listed).unwrap();
             let state = |effect: &Value| effect["state"].as_str().unwrap().to_owned();
             let states = Vec::from_iter(effects.iter().map(state));

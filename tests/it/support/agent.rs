@@ -70,6 +70,13 @@ impl Agent {
     }
 }
 
+impl Clone for Agent {
+    /// The same grant, in a sandbox of its own.
+    fn clone(&self) -> Self {
+        Self::new(self.issued.clone(), self.ca.clone())
+    }
+}
+
 impl Deref for Agent {
     type Target = Shell;
 
