@@ -7,8 +7,9 @@ use anyhow::{Result, ensure};
 use bstr::ByteSlice;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{Method, Request, StatusCode};
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use rustls::crypto::aws_lc_rs;
@@ -106,18 +107,7 @@ impl Connection {
     /// Sends the request, and compares the status and every byte of the answer.
     pub async fn check(&mut self, exchange: &Exchange) -> Result<()> {
         let Exchange { method, path, .. } = exchange;
-        let mut request = Request::builder().method(method).uri(path);
-        request = request.header(HOST, &self.authority);
-        if let Some(authorization) = &self.authorization {
-            request = request.header(AUTHORIZATION, authorization);
-        }
-        if !exchange.body.is_empty() {
-            request = request.header(CONTENT_TYPE, "application/json");
-        }
-        let request = request.body(Full::new(exchange.body.clone()))?;
-        self.sender.ready().await?;
-        let (head, mut body) = self.sender.send_request(request).await?.into_parts();
-
+        let (head, mut body) = self.send(exchange).await?.into_parts();
         let status = head.status;
         let mut expected = &exchange.answer[..];
         while let Some(frame) = body.frame().await {
@@ -130,5 +120,31 @@ impl Connection {
         ensure!(status == exchange.status, "{method} {path} got {status}");
         ensure!(expected.is_empty(), "{method} {path} was cut short");
         Ok(())
+    }
+
+    /// Sends a request that effectgate must refuse with this code.
+    pub async fn check_refused(&mut self, exchange: &Exchange, code: &str) -> Result<()> {
+        let (head, body) = self.send(exchange).await?.into_parts();
+        body.collect().await?;
+        let (path, got) = (&exchange.path, head.headers.get("effectgate-code"));
+        let right = got.is_some_and(|got| got == code);
+        ensure!(right, "{path} got {} with {got:?}, not {code}", head.status);
+        Ok(())
+    }
+
+    pub async fn send(&mut self, exchange: &Exchange) -> Result<Response<Incoming>> {
+        let mut request = Request::builder()
+            .method(&exchange.method)
+            .uri(&exchange.path);
+        request = request.header(HOST, &self.authority);
+        if let Some(authorization) = &self.authorization {
+            request = request.header(AUTHORIZATION, authorization);
+        }
+        if !exchange.body.is_empty() {
+            request = request.header(CONTENT_TYPE, "application/json");
+        }
+        let request = request.body(Full::new(exchange.body.clone()))?;
+        self.sender.ready().await?;
+        Ok(self.sender.send_request(request).await?)
     }
 }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use tokio::task::JoinSet;
 
 use crate::client::{Connection, Exchange, Route};
+use crate::origin;
 
 /// Numbers every request of the run, so that no two writes are alike.
 static SERIAL: AtomicU64 = AtomicU64::new(0);
@@ -38,6 +39,13 @@ impl Load {
         }
     }
 
+    pub fn writes(clients: usize) -> Self {
+        Self {
+            exchange: Arc::new(origin::write),
+            ..Self::repeating(&origin::write(0), clients)
+        }
+    }
+
     pub async fn run(&self, route: &Arc<Route>, length: Duration) -> Result<Timings> {
         let start = Instant::now();
         let mut clients = JoinSet::new();
@@ -56,7 +64,7 @@ impl Load {
         let mut connection = route.connect(0).await?;
         let mut times = Vec::new();
         loop {
-            let exchange = (self.exchange)(SERIAL.fetch_add(1, Ordering::Relaxed));
+            let exchange = (self.exchange)(serial());
             let start = Instant::now();
             if self.reconnect && !times.is_empty() {
                 connection = route.connect(0).await?;
@@ -68,6 +76,10 @@ impl Load {
             }
         }
     }
+}
+
+pub fn serial() -> u64 {
+    SERIAL.fetch_add(1, Ordering::Relaxed)
 }
 
 /// Opens connections one by one, so that each is idle before the next, and uses each once.

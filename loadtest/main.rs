@@ -1,14 +1,18 @@
 //! Runs effectgate and its peers side by side on loopback. `README.md` here has the method.
 
 mod client;
+mod database;
 mod load;
+mod nodes;
 mod origin;
 mod peers;
 mod process;
 mod pushes;
 mod report;
+mod soak;
 mod workloads;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -41,6 +45,9 @@ struct Options {
     /// One short round: proves the set-up, but its figures are rough
     #[arg(long, global = true)]
     quick: bool,
+    /// The effectgate to measure; a relative path starts at the checkout [default: the one just built]
+    #[arg(long, global = true)]
+    binary: Option<PathBuf>,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
     #[arg(long, global = true, hide = true)]
     bench: bool,
@@ -52,6 +59,16 @@ enum Suite {
     Pushes {
         /// The workloads to run [default: all]
         workloads: Vec<pushes::Workload>,
+    },
+    /// Measure the rate of durable writes on PostgreSQL instead
+    Nodes,
+    /// Keep a mixed load on one broker, and fail if its memory or descriptors keep growing
+    Soak {
+        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=600))]
+        minutes: u32,
+        /// Keep the ledger in PostgreSQL
+        #[arg(long)]
+        postgres: bool,
     },
 }
 
@@ -72,10 +89,29 @@ async fn main() -> Result<()> {
 }
 
 async fn run(options: &Options) -> Result<()> {
-    let Some(Suite::Pushes { workloads }) = &options.suite else {
-        return compare_peers(options).await;
-    };
-    let effort = if options.quick {
+    if let Some(binary) = &options.binary {
+        peers::effectgate::choose(binary)?;
+    }
+    match &options.suite {
+        None => compare_peers(options).await,
+        Some(Suite::Pushes { workloads }) => measure_pushes(workloads, options.quick).await,
+        Some(Suite::Nodes) => nodes::run(options.effort()).await,
+        Some(Suite::Soak { minutes, postgres }) => soak::run(*minutes, *postgres).await,
+    }
+}
+
+impl Options {
+    fn effort(&self) -> Effort {
+        if self.quick {
+            Effort::QUICK
+        } else {
+            Effort::FULL
+        }
+    }
+}
+
+async fn measure_pushes(workloads: &[pushes::Workload], quick: bool) -> Result<()> {
+    let effort = if quick {
         pushes::Effort::QUICK
     } else {
         pushes::Effort::FULL
@@ -87,14 +123,9 @@ async fn run(options: &Options) -> Result<()> {
 }
 
 async fn compare_peers(options: &Options) -> Result<()> {
-    let effort = if options.quick {
-        Effort::QUICK
-    } else {
-        Effort::FULL
-    };
-    let peers = or_all(&options.peers);
+    let (effort, peers) = (options.effort(), or_all(&options.peers));
     let cores = Cores::claim()?;
-    let origin = Origin::start(cores.load).await?;
+    let origin = Origin::start(Some(cores.load)).await?;
     for &workload in or_all(&options.workloads) {
         let mut samples = vec![Vec::new(); peers.len()];
         for round in 0..effort.rounds {

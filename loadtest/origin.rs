@@ -23,14 +23,17 @@ pub struct Origin {
     pub direct: Arc<Route>,
     pub small: Exchange,
     pub bulk: Exchange,
+    /// Chunked, over about two seconds.
+    pub stream: Exchange,
     _process: Process,
 }
 
 impl Origin {
-    pub async fn start(core: usize) -> Result<Self> {
+    pub async fn start(core: Option<usize>) -> Result<Self> {
         let mut random = fastrand::Rng::with_seed(1);
         let mut text = |length| String::from_iter((0..length).map(|_| random.alphanumeric()));
         let (credential, small) = (text(40), text(1024));
+        let stream = text(64 << 10);
         let mut bulk = vec![0; BULK_BYTES];
         random.fill(&mut bulk);
 
@@ -42,6 +45,7 @@ impl Origin {
         home.write("origin.pem", leaf.pem() + &key.serialize_pem())?;
         home.write("small", &small)?;
         home.write("bulk", &bulk)?;
+        home.write("stream", &stream)?;
         home.write("nginx.conf", settings(address, &credential))?;
         let mut nginx = home.command(core, "nginx");
         nginx.arg("-p").arg(home.path());
@@ -63,6 +67,7 @@ impl Origin {
             credential,
             small: read("/small", small.into()),
             bulk: read("/bulk", bulk.into()),
+            stream: read("/stream", stream.into()),
             _process: process,
         })
     }
@@ -129,6 +134,8 @@ http {{
         if ($http_authorization != "Bearer {credential}") {{ return 401 no; }}
         location = /small {{ default_type text/plain; }}
         location = /bulk {{ default_type application/octet-stream; }}
+        # With ssi on, nginx does not know the length.
+        location = /stream {{ default_type text/html; ssi on; limit_rate 24k; }}
         location /records/ {{ return 201 $uri; }}
         location / {{ return 404; }}
     }}

@@ -146,6 +146,10 @@ impl Process {
         Ok(kib)
     }
 
+    pub fn descriptors(&self) -> Result<usize> {
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.child.id()))?.count())
+    }
+
     /// The most that its own resident memory has been.
     pub fn peak_resident_kib(&self) -> Result<f64> {
         kib_in(&format!("/proc/{}/status", self.child.id()), "VmHWM:")

@@ -1,13 +1,12 @@
 //! What is measured. A new workload is a variant here, with its unit and its arm in `measure`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::load::{Load, Timings, open_idle};
-use crate::origin::{self, BULK_BYTES, Origin};
+use crate::origin::{BULK_BYTES, Origin};
 use crate::peers::Proxy;
 use crate::report::{Sample, Traffic, percentile};
 
@@ -30,7 +29,7 @@ pub enum Workload {
 #[derive(Clone, Copy)]
 pub struct Effort {
     pub rounds: usize,
-    length: Duration,
+    pub length: Duration,
     idle_connections: usize,
 }
 
@@ -46,7 +45,7 @@ impl Effort {
         idle_connections: 500,
     };
 
-    fn warm_up(self) -> Duration {
+    pub fn warm_up(self) -> Duration {
         self.length / 5
     }
 }
@@ -67,8 +66,7 @@ impl Workload {
         let reads = Load::repeating(&origin.small, 64);
         match self {
             Self::Writes if proxy.keeps_ledger => {
-                let exchange = Arc::new(origin::write);
-                cpu(proxy, Load { exchange, ..reads }, effort, MICROSECONDS).await
+                cpu(proxy, Load::writes(reads.clients), effort, MICROSECONDS).await
             }
             Self::Reads | Self::Writes => cpu(proxy, reads, effort, MICROSECONDS).await,
             Self::Connections => {
@@ -130,7 +128,7 @@ async fn idle_memory(proxy: &Proxy, origin: &Origin, effort: Effort) -> Result<S
     })
 }
 
-fn traffic(timings: &Timings) -> Traffic {
+pub fn traffic(timings: &Timings) -> Traffic {
     let micros = || timings.each.iter().map(|time| time.as_secs_f64() * 1e6);
     Traffic {
         rate: timings.each.len() as f64 / timings.total.as_secs_f64(),

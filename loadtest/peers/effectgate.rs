@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use base64::Engine;
@@ -13,45 +16,71 @@ use crate::client::Route;
 use crate::origin::{HOST, Origin};
 use crate::process::{Home, Process, output_of};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_effectgate");
+static CHOSEN: OnceLock<String> = OnceLock::new();
+
 /// Enough to hold the idle connections within the default limit for each task.
 const TASKS: usize = 4;
 
 #[derive(Deserialize)]
 pub struct Issued {
+    pub grant: String,
     token: String,
     pub env: HashMap<String, String>,
 }
 
+/// Runs this binary from now on, in place of the one that was built with the driver.
+pub fn choose(binary: &Path) -> Result<()> {
+    let whole = (binary.canonicalize()).with_context(|| binary.display().to_string())?;
+    CHOSEN.get_or_init(|| whole.display().to_string());
+    Ok(())
+}
+
 pub async fn start(origin: &Origin, core: usize) -> Result<Proxy> {
-    let home = Home::new()?;
+    let (process, address) = serve_origin(Home::new()?, Some(core), "", origin).await?;
+    let mut tasks = Vec::new();
+    for task in 0..TASKS {
+        tasks.push(issue(&process.home, &grant(task, 30)).await?);
+    }
+    Ok(Proxy {
+        process,
+        route: route(origin, address, &tasks)?,
+        keeps_ledger: true,
+    })
+}
+
+/// Through the broker at `address`, as each of `tasks` in turn.
+pub fn route(origin: &Origin, address: SocketAddr, tasks: &[Issued]) -> Result<Arc<Route>> {
+    let identity = |task: &Issued| {
+        let basic = STANDARD.encode(format!("task:{}", task.token));
+        format!("Proxy-Authorization: Basic {basic}\r\n")
+    };
+    let bundle = tasks.first().and_then(|task| task.env.get("SSL_CERT_FILE"));
+    let bundle = bundle.context("no SSL_CERT_FILE")?;
+    let trusted = std::fs::read(bundle).with_context(|| bundle.clone())?;
+    let identities = Vec::from_iter(tasks.iter().map(identity));
+    let route = Route::new(origin.address, &trusted)?;
+    Ok(route.through(address, &identities).into())
+}
+
+/// `store` is that setting's line, or empty for redb.
+pub async fn serve_origin(
+    home: Home,
+    core: Option<usize>,
+    store: &str,
+    origin: &Origin,
+) -> Result<(Process, SocketAddr)> {
     home.write("origin-ca.pem", &origin.ca_pem)?;
     let port = origin.address.port();
     let service =
         format!("kind = 'http'\nurl = 'https://{HOST}:{port}'\nca_file = 'origin-ca.pem'");
-    let (process, address) = serve(home, Some(core), &service, &origin.credential).await?;
-
-    let mut identities = Vec::new();
-    let mut trusted = Vec::new();
-    for task in 0..TASKS {
-        let Issued { token, env } = issue(&process.home, &grant(task)).await?;
-        let basic = STANDARD.encode(format!("task:{token}"));
-        identities.push(format!("Proxy-Authorization: Basic {basic}\r\n"));
-        let bundle = env.get("SSL_CERT_FILE").context("no SSL_CERT_FILE")?;
-        trusted = std::fs::read(bundle).with_context(|| bundle.clone())?;
-    }
-    let route = Route::new(origin.address, &trusted)?;
-    Ok(Proxy {
-        process,
-        route: route.through(address, &identities).into(),
-        keeps_ledger: true,
-    })
+    serve(home, core, store, &service, &origin.credential).await
 }
 
 /// `service` holds the keys of its one service, `origin`.
 pub async fn serve(
     home: Home,
     core: Option<usize>,
+    store: &str,
     service: &str,
     credential: &str,
 ) -> Result<(Process, SocketAddr)> {
@@ -59,6 +88,7 @@ pub async fn serve(
         r#"
 state_dir = "state"
 listen = "127.0.0.1:0"
+{store}
 
 [services.origin]
 credential = {{ env = "ORIGIN_TOKEN" }}
@@ -66,8 +96,7 @@ credential = {{ env = "ORIGIN_TOKEN" }}
 "#
     );
     home.write("settings.toml", settings)?;
-    let mut serve = home.command(core, BINARY);
-    serve.args(["serve", "--config", "settings.toml"]);
+    let mut serve = command(&home, core, &["serve"]);
     let mut process = home.spawn(serve.env("ORIGIN_TOKEN", credential))?;
     let line = process.wait_for("listening on ").await?;
     let address = line.split([' ', ',', ';']).next().unwrap_or_default();
@@ -76,23 +105,33 @@ credential = {{ env = "ORIGIN_TOKEN" }}
 
 pub async fn issue(home: &Home, grant: &str) -> Result<Issued> {
     home.write("grant.toml", grant)?;
-    let mut issue = home.command(None, BINARY);
-    issue.args(["grant", "issue", "grant.toml", "--json"]);
-    issue.args(["--config", "settings.toml"]);
+    let issue = command(home, None, &["grant", "issue", "grant.toml", "--json"]);
     Ok(serde_json::from_slice(&output_of(issue).await?)?)
 }
 
-fn grant(task: usize) -> String {
+pub async fn revoke(home: &Home, issued: &Issued) -> Result<()> {
+    let revoke = command(home, None, &["grant", "revoke", &issued.grant]);
+    output_of(revoke).await.map(drop)
+}
+
+fn command(home: &Home, core: Option<usize>, arguments: &[&str]) -> Command {
+    let binary = CHOSEN.get_or_init(|| env!("CARGO_BIN_EXE_effectgate").into());
+    let mut command = home.command(core, binary);
+    command.args(arguments).args(["--config", "settings.toml"]);
+    command
+}
+
+pub fn grant(task: usize, minutes: u32) -> String {
     format!(
         r#"
 task = "load-{task}"
-ttl = "30m"
+ttl = "{minutes}m"
 
 [[http]]
 service = "origin"
-read = ["GET /small", "GET /bulk"]
+read = ["GET /small", "GET /bulk", "GET /stream"]
 write = ["POST /records/*"]
-max_writes = 1000000
+max_writes = 10000000
 "#
     )
 }

@@ -115,7 +115,7 @@ impl Remote {
             token,
         } = self;
         let service = format!("kind = 'gitea'\nurl = '{origin}'\nca_file = '{ca_file}'");
-        let (process, _) = effectgate::serve(Home::new()?, None, &service, token).await?;
+        let (process, _) = effectgate::serve(Home::new()?, None, "", &service, token).await?;
         let grant = format!(
             "task = 'load'\n[[repo]]\nservice = 'origin'\nname = '{name}'\n\
              [repo.push]\nbranch = '{BRANCH}'\npaths = ['src/**', 'noise/**']"
