@@ -83,7 +83,7 @@ pub use webhook::Webhook;
 use crate::{
     credential::{Keyring, Known},
     effect::{Limits, Origin, TaskName},
-    evidence::{Audit, Entry, Verdict},
+    evidence::{Audit, Entry, Tracer, Verdict},
     ledger::{Ledger, clock},
     pack,
 };
@@ -101,6 +101,7 @@ pub struct Broker {
     scratch: PathBuf,
     ledger: Arc<Ledger>,
     audit: Audit,
+    tracer: Option<Box<dyn Tracer>>,
     requests: health::Requests,
     secrets: Arc<Known>,
     objects: pack::Cache,
@@ -126,6 +127,7 @@ pub struct Parts {
     pub scratch: PathBuf,
     pub ledger: Arc<Ledger>,
     pub audit: Audit,
+    pub tracer: Option<Box<dyn Tracer>>,
     pub secrets: Arc<Known>,
 }
 
@@ -153,6 +155,7 @@ impl Broker {
             scratch: parts.scratch,
             ledger: parts.ledger,
             audit: parts.audit,
+            tracer: parts.tracer,
             requests: health::Requests::new(),
         })
     }
@@ -229,6 +232,9 @@ impl Broker {
         self.revoke_unused_tokens(true).await;
         if let Err(error) = self.ledger.flush().await {
             tracing::error!(%error, "the ledger failed");
+        }
+        if let Some(tracer) = &self.tracer {
+            tokio::task::block_in_place(|| tracer.flush());
         }
     }
 

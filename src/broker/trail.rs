@@ -24,6 +24,7 @@ pub struct Trail {
     pub began: Timestamp,
     method: Method,
     uri: Uri,
+    trace_parent: Option<http::HeaderValue>,
     pub origin: Option<Origin>,
     pub session: Option<Arc<Session>>,
     pub provenance: Option<Provenance>,
@@ -49,6 +50,9 @@ impl Trail {
             None => Origin::parse(true, head.uri.authority()?.as_str()).ok(),
         });
         let mut trail = Self::begin(broker, head.method.clone(), head.uri.clone(), origin);
+        if broker.tracer.is_some() {
+            trail.trace_parent = head.headers.get("traceparent").cloned();
+        }
         if grpc::is_in(&head.headers) {
             trail.shape = Shape::Grpc;
         }
@@ -63,6 +67,7 @@ impl Trail {
             began: clock::now(),
             method,
             uri,
+            trace_parent: None,
             origin,
             session: None,
             provenance: None,
@@ -88,6 +93,7 @@ impl Trail {
             self.origin.clone(),
         );
         (part.session, part.shape) = (self.session.clone(), self.shape.clone());
+        part.trace_parent = self.trace_parent.clone();
         (part.effect, part.rule) = (Some(scope.effect().clone()), Some(scope.place().clone()));
         part
     }
@@ -171,7 +177,7 @@ impl Drop for Trail {
         let Some(verdict) = self.verdict else { return };
         let refusal = self.refusal.as_ref();
         (self.broker.requests).count(verdict, refusal.map(|refusal| refusal.code));
-        self.broker.audit.record(&Entry {
+        let entry = Entry {
             time: self.began,
             decision: &self.decision,
             verdict,
@@ -190,7 +196,11 @@ impl Drop for Trail {
             effect: self.effect.as_deref(),
             effect_id: self.effect_id.as_ref(),
             footprint: self.footprint.as_deref(),
-        });
+        };
+        self.broker.audit.record(&entry);
+        if let Some(tracer) = &self.broker.tracer {
+            tracer.record(&entry, self.trace_parent.as_ref());
+        }
     }
 }
 

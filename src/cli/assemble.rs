@@ -53,6 +53,7 @@ pub async fn assemble(
     let mut keyrings = Keyrings::new();
     let setup = settings.open_setup(&commons, page, &mut keyrings).await?;
     commons.vault.report_orphans().await?;
+    let tracer = settings.traces.as_ref().map(|it| it.open(&commons));
     let broker = Broker::new(Parts {
         limits,
         setup,
@@ -61,6 +62,7 @@ pub async fn assemble(
         scratch: state.path().to_owned(),
         ledger,
         audit: Audit::start(state.open_audit_log(&limits)?, commons.known.clone())?,
+        tracer: tracer.transpose().context("[traces] can't be used")?,
         secrets: commons.known.clone(),
     });
     Ok(Upkeep {

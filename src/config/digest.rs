@@ -6,13 +6,14 @@ use super::Settings;
 use crate::{effect::Digest, ledger::Policy};
 
 /// They say where the broker lives, or name what has a digest of its own.
-const NOT_DECIDING: [&str; 8] = [
+const NOT_DECIDING: [&str; 9] = [
     "webhook",
     "state_dir",
     "listen",
     "advertise",
     "tls",
     "monitor",
+    "traces",
     "store",
     "ceiling",
 ];

@@ -19,6 +19,7 @@ mod setup;
 mod state;
 mod store;
 mod tls;
+mod traces;
 mod trust;
 mod webhook;
 
@@ -57,6 +58,7 @@ pub struct Settings {
     pub advertise: Option<Origin>,
     pub tls: Option<Arc<tls::Tls>>,
     pub monitor: Option<MonitorSettings>,
+    pub traces: Option<traces::TracesSettings>,
     pub listeners: Vec<ListenerSettings>,
     trust: Vec<trust::TrustSettings>,
     pub refuse_on_connect: bool,
@@ -104,6 +106,8 @@ struct SettingsFile {
     review: Option<review::ReviewTable>,
     /// Health checks and metrics, which are off without this table.
     monitor: Option<MonitorSettings>,
+    /// Where to export a span for each request. It needs a build with the feature `otlp`.
+    traces: Option<traces::TracesTable>,
     /// The upstreams that grants name. "github" and "gitlab" are built in.
     services: BTreeMap<Spanned<String>, service::ServiceTable>,
 }
@@ -177,6 +181,7 @@ impl Settings {
             trust,
             tls: file.tls.map(|files| files.read(folder)),
             monitor: file.monitor,
+            traces: file.traces.map(|table| table.read(folder)).transpose()?,
             state: StateDir::at(state),
             listen: listen.into_inner(),
             advertise: file

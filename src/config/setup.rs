@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// They shape sockets, stores and pools that live as long as the process.
-const NEED_A_RESTART: [&str; 10] = [
+const NEED_A_RESTART: [&str; 11] = [
     "state_dir",
     "store",
     "listen",
@@ -22,6 +22,7 @@ const NEED_A_RESTART: [&str; 10] = [
     "listeners",
     "review",
     "monitor",
+    "traces",
     "parent_proxy",
     "limits",
 ];

@@ -76,7 +76,7 @@ pub struct Limits {
     pub idle_connection_timeout: Duration,
     /// How long a stopping broker still takes connections, so that load balancers can see it unready.
     #[schemars(with = "String")]
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "delay")]
     pub drain_delay: Duration,
     /// How long its requests then have to finish.
     #[schemars(with = "String")]
@@ -145,7 +145,7 @@ impl Limits {
                 1 << 24,
             ),
             ("forge_requests", self.forge_requests, 1 << 24),
-            ("audit_file_bytes", self.audit_file_bytes, usize::MAX >> 1),
+            ("audit_file_bytes", self.audit_file_bytes, u32::MAX as usize),
             ("audit_files", self.audit_files, 1000),
         ] {
             // Numbering goes on from the last full file, so there must be one.
@@ -182,6 +182,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
             "{} is not a duration of up to a year, such as \"90s\", \"30m\" or \"2h\"",
             super::quoted(text)
         )),
+    }
+}
+
+/// A duration that may be none.
+fn delay<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match String::deserialize(deserializer)?.as_str() {
+        "0s" => Ok(Duration::ZERO),
+        text => parse_duration(text).map_err(serde::de::Error::custom),
     }
 }
 

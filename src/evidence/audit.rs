@@ -84,6 +84,15 @@ impl fmt::Display for Verdict {
     }
 }
 
+/// Makes a span of each request's line.
+pub trait Tracer: Send + Sync {
+    /// It never waits. `parent` is the client's `traceparent`.
+    fn record(&self, entry: &Entry<'_>, parent: Option<&http::HeaderValue>);
+
+    /// Blocks briefly, for a last export.
+    fn flush(&self);
+}
+
 pub struct Audit {
     shared: Arc<Shared>,
     /// Random at start, so that ids differ between runs.

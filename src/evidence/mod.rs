@@ -8,11 +8,15 @@ pub mod record;
 mod rotation;
 mod summary;
 mod task;
+#[cfg(feature = "otlp")]
+mod traces;
 
-pub use audit::{Audit, Entry, Verdict};
+pub use audit::{Audit, Entry, Tracer, Verdict};
 pub use document::{Document, inert, inert_json};
 pub use footprint::Footprint;
 pub use learn::{Draft, Lesson};
 pub use rotation::{AUDIT_LOG, AuditFiles, AuditTrail};
 pub use summary::{Summary, Window};
 pub use task::{BudgetView, EffectView, GrantView, Stage, TaskView};
+#[cfg(feature = "otlp")]
+pub use traces::Otlp;

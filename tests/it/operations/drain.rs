@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use super::*;
 use crate::support::wire::Tunnel;
 
-const PATIENT: &str = "[limits]\ndrain_timeout = '10m'\n";
+const PATIENT: &str = "[limits]\ndrain_delay = '0s'\ndrain_timeout = '10m'\n";
 
 fn await_closed_door(broker: &Broker) {
     eventually("the listener to close", || {
@@ -49,6 +49,20 @@ fn a_stream_finishes_while_idle_connections_close() {
     drop(send);
     assert_eq!(stream.chunk(), Some(Vec::new()));
     assert!(api.broker.ended().success());
+}
+
+#[test]
+fn a_request_over_http2_is_answered() {
+    let api = Api::with(&format!("{REVERSE}{PATIENT}"), RULES, numbered());
+    let client = api.agent.with_base_url("api");
+    let write = || client.curl("--http2-prior-knowledge -u x:$KEY -d a $BASE/v1/invoices");
+    let stop = || {
+        let mut idle = api.agent.tunnel(API);
+        api.broker.signal("TERM");
+        assert!(idle.reply().is_none());
+    };
+    let reply = api.mock.hold(Fault::None, write, stop).is(200);
+    assert!(reply.head.starts_with("HTTP/2") && api.broker.ended().success());
 }
 
 #[test]

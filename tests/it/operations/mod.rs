@@ -8,6 +8,7 @@ mod keys;
 mod monitor;
 mod reload;
 mod tls;
+mod traces;
 
 use crate::support::*;
 
