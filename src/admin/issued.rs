@@ -9,7 +9,8 @@ impl Environment {
     pub(super) fn issued(&self, new: NewGrant) -> IssuedGrant {
         let (mut env, mut base_urls) = (self.for_grant(&new.grant, &new.token), BTreeMap::new());
         if let Some(gateway) = &self.gateway {
-            let services = new.grant.services.iter();
+            let services =
+                (new.grant.services.iter()).filter(|it| new.grant.tunnel_to(&it.origin).is_none());
             base_urls.extend(services.map(|it| (it.name.to_string(), base_url(gateway, it))));
             go_direct(&mut env, gateway, &new.grant);
         }

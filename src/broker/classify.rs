@@ -75,6 +75,7 @@ impl Exchange<'_> {
             return Ok(Calls::One(file));
         }
         let (service, path) = &located?;
+        self.payload.mask_key(service);
         let endpoint = self.broker.setup().endpoints.of(service)?;
         if service.is_forge() {
             self.forge_turn = self

@@ -15,16 +15,16 @@ use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, StreamBody};
 use sha2::{Digest as _, Sha256};
 
-use super::{session::Session, stream::Guarded};
+use super::{Presented, session::Session, stream::Guarded};
 use crate::{
-    credential::decoded,
+    credential::{Scrubber, decoded},
     dialect::{
         Shape,
         client_credentials::{FormFilter, is_credential_field},
         git::Commands,
         grpc,
     },
-    effect::{Digest, Limits, Refusal},
+    effect::{Digest, Limits, Refusal, Service},
     pack::{Spool, SpoolSpace, Spooled},
     upstream::{Body, BoxError, cause, full, prefixed},
 };
@@ -39,6 +39,8 @@ pub struct Payload {
     pub version: Version,
     /// One side of a gRPC stream may rightly be silent for as long as the other speaks.
     may_be_silent: bool,
+    /// The task token, where the client has it as its API key.
+    key: Option<String>,
 }
 
 /// A body that has been read to its end.
@@ -88,7 +90,17 @@ pub enum Syntax<'a> {
 impl Payload {
     pub fn new(head: &Parts, body: Body) -> Self {
         let awaits_permission = !body.is_end_stream() && head.headers.contains_key(header::EXPECT);
+        // In gRPC a message that ends as the token starts would be held back.
+        let key = match head.extensions.get() {
+            Some(Presented::Key(Some(key)))
+                if !body.is_end_stream() && !grpc::is_in(&head.headers) =>
+            {
+                String::from_utf8(key.clone()).ok()
+            }
+            _ => None,
+        };
         Self {
+            key,
             body,
             awaits_permission,
             is_inflated: false,
@@ -106,6 +118,14 @@ impl Payload {
                 patience
             };
             self.body = Guarded::wrap(self.take(), Some(session), patience);
+        }
+    }
+
+    /// Some clients put their key in the body too, and the upstream could use it at the listener.
+    /// A forge's writes are refused if they hold it, and a pack may not be changed.
+    pub fn mask_key(&mut self, service: &Service) {
+        if let Some(key) = self.key.take().filter(|_| !service.is_forge()) {
+            self.body = Arc::new(Scrubber::new([key])).body(self.take());
         }
     }
 

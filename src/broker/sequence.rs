@@ -14,6 +14,7 @@ use super::{
     payload::Payload,
     reserve::{Reserved, Terms},
     session::Session,
+    stall::note_answer,
     trail::{Trail, respond},
 };
 use crate::{
@@ -56,9 +57,12 @@ impl Broker {
                         attendance: &attendance,
                         forge_turn: None,
                     };
-                    exchange.carry_out(&caller, head).await
+                    let outcome = exchange.carry_out(&caller, head).await;
+                    note_answer(outcome.is_ok().then_some(session));
+                    outcome
                 }
                 Err(refusal) => {
+                    note_answer(None);
                     Box::pin(self.find_request_id(&head, &mut payload, &mut trail)).await;
                     Err(refusal)
                 }

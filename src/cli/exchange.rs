@@ -4,7 +4,6 @@ use std::{
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
-    sync::Arc,
     time::Duration,
 };
 
@@ -17,12 +16,16 @@ use serde_json::{Value, json};
 use super::{
     grant::assignment,
     issued::{announce, print_issued, variables},
+    runner::{self, variable},
 };
 use crate::{
-    admin::exchange::{ExchangeIdentity, Exchanged},
-    effect::{Limits, Origin},
+    admin::{
+        api::IssuedGrant,
+        exchange::{ExchangeIdentity, Exchanged},
+    },
+    effect::{Origin, quoted},
     ingress::reverse::EXCHANGE_PATH,
-    upstream::{Destination, SystemNetwork, Trust, Upstream},
+    upstream::{Trust, Upstream},
 };
 
 const ID_TOKEN: &str = "EFFECTGATE_ID_TOKEN";
@@ -49,6 +52,9 @@ pub struct Command {
     /// Give only the token and the base URLs: no proxy variables and no CA
     #[arg(long, conflicts_with = "folder")]
     no_proxy: bool,
+    /// Fail if the job can connect to this URL's host without the gateway
+    #[arg(long, value_name = "URL", value_parser = host_of)]
+    out_of_reach: Option<Origin>,
     /// Print JSON instead of shell exports
     #[arg(long)]
     json: bool,
@@ -65,15 +71,28 @@ impl Command {
             file.with_context(|| format!("{} can't be written", path.display()))
         };
         let github_env = self.github_env.as_ref().map(open).transpose()?;
+        if let Some(forge) = &self.out_of_reach {
+            runner::check_out_of_reach(forge).await?;
+        }
         let (token, folder) = (self.identity_token().await?, self.folder()?);
         let asked = ExchangeIdentity {
             token,
             set: self.values.into_iter().collect(),
             folder: folder.as_ref().map(|folder| folder.display().to_string()),
         };
-        let answer = ask(&self.url, Request::post(EXCHANGE_PATH), Some(json!(asked))).await?;
-        let exchanged: Exchanged = serde_json::from_value(answer)
+        let gateway = runner::directly(&self.url)?;
+        let answer = ask(
+            gateway,
+            &self.url,
+            Request::post(EXCHANGE_PATH),
+            Some(json!(asked)),
+        )
+        .await?;
+        let mut exchanged: Exchanged = serde_json::from_value(answer)
             .with_context(|| format!("{} is not an effectgate reverse listener", self.url))?;
+        check_printable(&exchanged.issued)?;
+        let warning = runner::proxy_warning(&self.url, &exchanged.issued);
+        exchanged.issued.warnings.extend(warning);
         if let Some(folder) = folder {
             save_authority(&folder, &exchanged.ca)?;
         }
@@ -104,7 +123,6 @@ impl Command {
     }
 
     async fn identity_token(&self) -> anyhow::Result<String> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         if let Some(token) = variable(ID_TOKEN) {
             return Ok(token.trim().into());
         }
@@ -122,7 +140,8 @@ impl Command {
             .finish();
         let request = Request::get(format!("{}?{query}", url.path()));
         let request = request.header(header::AUTHORIZATION, format!("Bearer {bearer}"));
-        let answer = ask(&Origin::of(&url)?, request, None).await?;
+        let origin = Origin::of(&url)?;
+        let answer = ask(runner::as_configured(&origin)?, &origin, request, None).await?;
         Ok(answer["value"]
             .as_str()
             .context("GitHub Actions gave no token")?
@@ -130,19 +149,12 @@ impl Command {
     }
 }
 
-async fn ask(origin: &Origin, request: Builder, body: Option<Value>) -> anyhow::Result<Value> {
-    let destination = Destination {
-        origin: origin.clone(),
-        connect_to: None,
-        may_be_private: true,
-        tls: Trust::system(&[]).client_config()?,
-    };
-    let upstream = Upstream::new(
-        destination,
-        Arc::new(SystemNetwork { parent: None }),
-        &Limits::default(),
-    );
-    let upstream = upstream.map_err(|error| anyhow!(error))?;
+async fn ask(
+    upstream: Upstream,
+    origin: &Origin,
+    request: Builder,
+    body: Option<Value>,
+) -> anyhow::Result<Value> {
     let asked = upstream.ask(request, body, PATIENCE).await;
     let (status, json) = asked.map_err(|why| anyhow!(why))?;
     if let (Some(code), Some(detail)) = (json["code"].as_str(), json["detail"].as_str()) {
@@ -154,6 +166,22 @@ async fn ask(origin: &Origin, request: Builder, body: Option<Value>) -> anyhow::
     }
     ensure!(status.is_success(), "{origin} answered {status}");
     Ok(json)
+}
+
+/// A shell or a runner acts on what is printed. Values are quoted there, but these can't be.
+fn check_printable(issued: &IssuedGrant) -> anyhow::Result<()> {
+    for (name, _) in variables(issued) {
+        let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        ensure!(
+            is_name,
+            "the answer sets {}, which is no variable's name",
+            quoted(&name)
+        );
+    }
+    let is_token = issued.token.bytes().all(|byte| byte.is_ascii_graphic());
+    ensure!(is_token, "the answer's token is not a task token");
+    Ok(())
 }
 
 fn save_authority(folder: &Path, pem: &str) -> anyhow::Result<()> {
@@ -168,4 +196,10 @@ fn origin(text: &str) -> Result<Origin, &'static str> {
     let url = text.parse::<Uri>().ok().filter(|url| url.path() == "/");
     (url.and_then(|url| Origin::of(&url).ok()))
         .ok_or("expected a URL with no path, such as https://gateway.example.com")
+}
+
+fn host_of(text: &str) -> Result<Origin, &'static str> {
+    (text.parse::<Uri>().ok())
+        .and_then(|url| Origin::of(&url).ok())
+        .ok_or("expected a URL, such as https://gitlab.example.com")
 }

@@ -20,6 +20,9 @@ pub async fn open(
 ) -> anyhow::Result<JoinSet<()>> {
     let opened = try_join_all(settings.listeners.iter().map(|listener| listener.open())).await?;
     environment.gateway = opened.iter().find_map(|opened| opened.gateway.clone());
+    if let Some(why) = settings.proxy_out_of_jobs_reach() {
+        eprintln!("warning: {why}");
+    }
     let is_anywhere = proxy_address.ip().is_unspecified() && settings.advertise.is_none();
     let desk = Desk {
         proxy: proxy.clone(),

@@ -22,6 +22,7 @@ mod quick;
 mod reload;
 mod report;
 mod run;
+mod runner;
 mod serve;
 mod store;
 mod task;

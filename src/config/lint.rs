@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::Settings;
+use super::{ListenerSettings, Settings};
 use crate::grant::Places;
 
 impl Settings {
@@ -23,9 +23,30 @@ impl Settings {
             let message = "this service's credential is sent unencrypted";
             (places.mistake(&place, message)).help("use an https:// URL")
         });
-        let found = open.into_iter().chain(in_the_clear);
+        let dead = self
+            .proxy_out_of_jobs_reach()
+            .map(|why| places.mistake("trust[0].issuer", why));
+        let found = open.into_iter().chain(dead).chain(in_the_clear);
         found.map(|found| found.render(file, text)).collect()
     }
+
+    /// Says so if CI jobs on other machines would be given a proxy on their own loopback.
+    pub fn proxy_out_of_jobs_reach(&self) -> Option<&'static str> {
+        let is_dead = !self.trust.is_empty()
+            && self.advertise.is_none()
+            && is_on_loopback(&self.listen)
+            && self
+                .listeners
+                .iter()
+                .any(ListenerSettings::is_remote_gateway);
+        is_dead.then_some(
+            "jobs on other machines would get a proxy on their own loopback; set `listen` and `advertise`, or have them exchange with --no-proxy",
+        )
+    }
+}
+
+pub(super) fn is_on_loopback(address: &str) -> bool {
+    (address.rsplit_once(':')).is_some_and(|(host, _)| is_loopback(host))
 }
 
 fn is_loopback(host: &str) -> bool {

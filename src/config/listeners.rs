@@ -148,6 +148,21 @@ fn bare_origin(text: &Spanned<String>) -> Result<Origin, Mistake> {
 }
 
 impl ListenerSettings {
+    /// Whether it is a reverse listener that other machines use.
+    pub(super) fn is_remote_gateway(&self) -> bool {
+        match (&self.role, &self.place) {
+            (
+                Role::Reverse {
+                    advertise: Some(url),
+                    ..
+                },
+                _,
+            ) => !url.is_loopback(),
+            (Role::Reverse { .. }, Place::Tcp(address)) => !super::lint::is_on_loopback(address),
+            _ => false,
+        }
+    }
+
     pub async fn open(&self) -> anyhow::Result<Opened> {
         let (listener, address) = self.place.bind().await?;
         let mut gateway = None;

@@ -70,6 +70,7 @@ pub fn decide(
         }
         _ => return Err(grant.host_not_granted(&service.origin)),
     };
+    grant.keep_off_mcp(service, effect)?;
     no_secrets(facts).map_err(|refusal| refusal.by(&*allowance.place))?;
     let scope = Scope {
         service: service.clone(),
@@ -163,6 +164,12 @@ fn http<'g>(
         path,
     );
     chosen.map(Into::into).ok_or_else(|| {
+        if let Some(rule) = rules().find(|rule| rule.tunnel) {
+            let message = format!("This task may reach {} only by a tunnel.", service.name);
+            return Refusal::not_granted(message)
+                .by(&*rule.place)
+                .next("Send a proxy listener a CONNECT to its host and port.");
+        }
         let routes = rules().flat_map(|rule| rule.read.iter().chain(&rule.write));
         let servers = rules().flat_map(|rule| &rule.mcp);
         let servers = servers.map(|mcp| format!("use MCP at {}", mcp.endpoint.path()));

@@ -127,6 +127,12 @@ impl Grant {
             }
             Effect::Http { method, path } => places.extend(fitting(method, path)),
             Effect::WebSocket { path } => places.extend(fitting("GET", path)),
+            Effect::Mcp(message) => {
+                let rules = self.http.iter().filter(|rule| {
+                    rule.service == *service && rule.mcp.iter().any(|mcp| mcp.bears_on(message))
+                });
+                places.extend(rules.map(|rule| &*rule.place));
+            }
             _ => {}
         }
         // What is set on the way needs its own rule, and so that rule must be open.

@@ -21,6 +21,8 @@ pub struct McpRule {
     pub write: Vec<Route>,
     pub prompts: Vec<Route>,
     pub resources: Vec<Route>,
+    /// Each of `resources` up to its query. A URI must fit both, or `a.key?.md` would be a `*.md`.
+    pub locations: Vec<Route>,
 }
 
 const IN_URI: &AsciiSet = &CONTROLS
@@ -41,9 +43,16 @@ impl McpRule {
             McpSubject::Resource => (IN_URI, "a URI, such as \"file:///docs/**\""),
             _ => (IN_NAME_PATTERN, "a name, such as \"search\" or \"get_*\""),
         };
+        if subject == McpSubject::Resource && text.contains('#') {
+            return Err("a resource's URI can have no fragment (`#`)".into());
+        }
         let route = format!("* /{}", utf8_percent_encode(text, escaped));
         let route = route.parse().ok().filter(|_| !text.is_empty());
         route.ok_or_else(|| format!("expected {example}"))
+    }
+
+    pub fn location(text: &str) -> Result<Route, String> {
+        Self::pattern(McpSubject::Resource, without_query(text))
     }
 
     pub fn read_tools(rule: &HttpRule) -> &[Route] {
@@ -61,15 +70,39 @@ impl McpRule {
     pub fn resources(rule: &HttpRule) -> &[Route] {
         rule.mcp.as_ref().map_or(&[], |mcp| &mcp.resources)
     }
-}
 
-impl Grant {
-    /// Whether a server could take `path` for an MCP endpoint. No route grants anything there.
-    pub fn speaks_mcp(&self, service: &Service, path: &str) -> bool {
-        self.http.iter().any(|rule| {
-            (rule.mcp.as_ref()).is_some_and(|mcp| {
-                rule.service.name == service.name && mcp.endpoint.resembles("", path)
+    /// Whether a lenient server could take one of the message's names for one of this rule's.
+    pub(super) fn bears_on(&self, message: &McpMessage) -> bool {
+        let lists: [&[Route]; 2] = match message.subject {
+            McpSubject::Tool => [&self.read, &self.write],
+            McpSubject::Prompt => [&self.prompts, &[]],
+            // A query can be reordered and added to, so it tells no two resources apart.
+            McpSubject::Resource => [&self.locations, &[]],
+            McpSubject::Session | McpSubject::Unknown => return false,
+        };
+        let fits = |name: &String| {
+            let name = match message.subject {
+                McpSubject::Resource => without_query(name),
+                _ => name,
+            };
+            let mut spellings = [name, name.trim()].into_iter();
+            spellings.any(|name| {
+                let (mut routes, path) =
+                    (lists.into_iter().flatten(), as_path(message.subject, name));
+                path.is_some_and(|path| routes.any(|route| route.resembles("", path.path())))
             })
+        };
+        self.endpoint.resembles("", &message.path) && message.names.iter().any(fits)
+    }
+
+    /// Each resource pattern, with its location.
+    pub(super) fn resource_pairs(&self) -> impl Iterator<Item = (&Route, &Route)> {
+        self.resources.iter().zip(&self.locations)
+    }
+
+    fn has_resource(&self, uri: &Target, location: &Target) -> bool {
+        (self.resource_pairs()).any(|(whole, start)| {
+            whole.matches("", uri.path()) && start.matches("", location.path())
         })
     }
 }
@@ -119,7 +152,14 @@ pub(super) fn check<'g>(
     let mut chosen: Option<Chosen<'g>> = None;
     for name in &message.names {
         let path = as_path(message.subject, name).ok_or_else(|| refuse(name))?;
-        let found = choose(rules.clone(), (read, write), "", path.path());
+        let location = (message.subject == McpSubject::Resource)
+            .then(|| as_path(message.subject, without_query(name)).ok_or_else(|| refuse(name)))
+            .transpose()?;
+        let fitting = rules.clone().filter(|rule| {
+            (rule.mcp.as_ref().zip(location.as_ref()))
+                .is_none_or(|(mcp, location)| mcp.has_resource(&path, location))
+        });
+        let found = choose(fitting, (read, write), "", path.path());
         let found = found.ok_or_else(|| refuse(name))?;
         // A rule's labels and rates would otherwise be dodged by naming another's resource first.
         if (chosen.replace(found)).is_some_and(|other| other.rule.place != found.rule.place) {
@@ -133,14 +173,18 @@ pub(super) fn check<'g>(
 /// `None` if a server could resolve it to something else, as with a dot segment.
 fn as_path(subject: McpSubject, name: &str) -> Option<Target> {
     let escaped = match subject {
-        // URL parsers drop tabs and line breaks, and end the path at `?` and `#`.
-        McpSubject::Resource if name.contains(char::is_control) => return None,
+        // URL parsers drop tabs, line breaks and a fragment.
+        McpSubject::Resource if name.contains(|c: char| c.is_control() || c == '#') => return None,
         McpSubject::Resource => {
-            let path = name.split(['?', '#']).next()?.trim_end();
+            let path = without_query(name).trim_end();
             Target::from_text(&format!("/{}", utf8_percent_encode(path, IN_URI))).ok()?;
             IN_URI
         }
         _ => IN_NAME,
     };
     Target::from_text(&format!("/{}", utf8_percent_encode(name, escaped))).ok()
+}
+
+fn without_query(uri: &str) -> &str {
+    uri.split_once('?').map_or(uri, |(location, _)| location)
 }

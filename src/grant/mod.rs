@@ -10,6 +10,7 @@ mod file;
 mod flow;
 mod lint;
 mod mcp;
+mod mcp_endpoint;
 mod merge;
 mod mistake;
 mod needs;

@@ -120,7 +120,7 @@ impl Route {
 }
 
 /// A path as frameworks route it: decoded, in any case, without empty segments or `;parameters`.
-fn fold(path: &str) -> String {
+pub(super) fn fold(path: &str) -> String {
     let path = decoded(path).to_lowercase();
     let names = path
         .split('/')

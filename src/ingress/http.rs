@@ -11,7 +11,7 @@ use hyper::{
     upgrade::OnUpgrade,
 };
 use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
+    rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
 use tokio_rustls::server::TlsStream;
@@ -23,7 +23,7 @@ use super::{
     watched::{Turn, Watched},
 };
 use crate::{
-    broker::Relay,
+    broker::{Relay, stall},
     upstream::{Body, BoxError, Io},
 };
 
@@ -113,7 +113,7 @@ impl Proxy {
         };
         // Each field counts 32 bytes beside its text (RFC 9113, 6.5.2).
         let most_head = 2 * (limits.header_bytes + 32 * limits.header_count);
-        let connection = http2::Builder::new(TokioExecutor::new())
+        let connection = http2::Builder::new(Streams)
             .max_concurrent_streams(limits.streams_per_connection as u32)
             .max_header_list_size(most_head as u32)
             .initial_stream_window_size(STREAM_WINDOW)
@@ -126,6 +126,16 @@ impl Proxy {
             .closing
             .attend(pin!(connection), |it| it.graceful_shutdown()))
         .await
+    }
+}
+
+/// Gives each HTTP/2 stream a task. Dropping one resets the stream.
+#[derive(Clone)]
+struct Streams;
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
+    fn execute(&self, stream: F) {
+        tokio::spawn(stall::until_lapsed(stream));
     }
 }
 

@@ -22,7 +22,7 @@ pub use room::most_connections;
 pub use socket::{Listener, bind_unix};
 
 use crate::{
-    broker::{Binding, Broker, Caller},
+    broker::{Binding, Broker, Caller, stall},
     upstream::BoxError,
 };
 use reverse::Reverse;
@@ -90,7 +90,8 @@ impl Proxy {
                 }
             };
             let span = tracing::debug_span!("connection", ?peer);
-            self.room.admit(watched, serving.instrument(span)).await;
+            let serving = stall::answering(serving.instrument(span));
+            self.room.admit(watched, serving).await;
         }
     }
 

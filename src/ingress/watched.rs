@@ -20,7 +20,11 @@ use tokio::{
 };
 
 use super::socket::Socket;
-use crate::{broker::Relay, effect::Limits, upstream::BoxError};
+use crate::{
+    broker::{RECHECK, Relay, stall::answer_has_lapsed},
+    effect::Limits,
+    upstream::BoxError,
+};
 
 /// Whose move it is on a connection.
 pub struct Turn(Mutex<State>);
@@ -176,7 +180,8 @@ impl Watched {
         loop {
             let now = Instant::now();
             let deadline = match (self.blocked_since, self.turn.0.lock().phase) {
-                (Some(since), _) => since + self.for_reading,
+                (Some(since), _) if now - since >= RECHECK && answer_has_lapsed() => now,
+                (Some(since), _) => (since + self.for_reading).min(now + RECHECK),
                 (None, Phase::Head(since)) => since + self.for_head,
                 (None, Phase::Idle(since)) => since + self.for_idle,
                 // Only to look again: nothing polls the socket when the turn ends.

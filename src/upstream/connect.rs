@@ -4,11 +4,14 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, ready};
 use http::Uri;
-use hyper::client::conn::{http1, http2};
+use hyper::{
+    client::conn::{http1, http2},
+    rt::Executor,
+};
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::{
     client::legacy::connect::{Connected, Connection},
-    rt::{TokioExecutor, TokioIo},
+    rt::TokioIo,
 };
 use rustls::ClientConfig;
 use tokio::time::timeout;
@@ -17,7 +20,7 @@ use tower::Service;
 use super::{
     BoxError, Network, Stream, cause,
     dial::Dialler,
-    sender::{Offer, Sender},
+    sender::{Offer, Sender, Tasks},
 };
 use crate::effect::{Code, Limits, Origin, Refusal};
 
@@ -122,15 +125,16 @@ async fn handshake(
     is_http2: bool,
 ) -> Result<Sender, BoxError> {
     if is_http2 {
-        let mut http = http2::Builder::new(TokioExecutor::new());
+        let tasks = Tasks::default();
+        let mut http = http2::Builder::new(tasks.clone());
         http.max_header_list_size(MOST_HEAD_BYTES);
         let (sender, connection) = http.handshake(stream).await?;
-        tokio::spawn(connection);
-        return Ok(Sender::Http2(sender));
+        tasks.execute(connection);
+        return Ok(Sender::Http2(sender, tasks));
     }
     let mut http = http1::Builder::new();
     http.max_headers(500).max_buf_size(MOST_HEAD_BYTES as usize);
     let (sender, connection) = http.handshake(stream).await?;
-    tokio::spawn(connection.with_upgrades());
-    Ok(Sender::Http1(sender))
+    let task = tokio::spawn(connection.with_upgrades());
+    Ok(Sender::Http1(sender, task.abort_handle()))
 }

@@ -45,8 +45,7 @@ impl Parent {
             Exception::Addresses(range) => address.is_some_and(|address| range.contains(&address)),
         };
         // The parent's loopback is not ours.
-        let is_here = host == "localhost" || address.is_some_and(|address| address.is_loopback());
-        !is_here && !self.except.iter().any(is_excepted)
+        !origin.is_loopback() && !self.except.iter().any(is_excepted)
     }
 
     /// `dialling` reaches the parent, which is then asked for `target`.

@@ -75,6 +75,14 @@ impl Pooled {
     }
 }
 
+impl Drop for Pooled {
+    fn drop(&mut self) {
+        if let Some((sender, _)) = &self.lease {
+            sender.hang_up();
+        }
+    }
+}
+
 impl http_body::Body for Pooled {
     type Data = Bytes;
     type Error = BoxError;

@@ -10,7 +10,10 @@ use http_body_util::BodyExt;
 use hyper::{
     body::Incoming,
     client::conn::{TrySendError, http1, http2},
+    rt::Executor,
 };
+use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
 
 use super::Body;
 
@@ -21,9 +24,19 @@ pub enum Offer {
     Http2,
 }
 
+/// Each with the means to stop the tasks that drive its connection.
 pub enum Sender {
-    Http1(http1::SendRequest<Body>),
-    Http2(http2::SendRequest<Body>),
+    Http1(http1::SendRequest<Body>, AbortHandle),
+    Http2(http2::SendRequest<Body>, Tasks),
+}
+
+#[derive(Clone, Default)]
+pub struct Tasks(CancellationToken);
+
+impl<F: Future<Output: Send> + Send + 'static> Executor<F> for Tasks {
+    fn execute(&self, task: F) {
+        tokio::spawn(self.0.clone().run_until_cancelled_owned(task));
+    }
 }
 
 impl Sender {
@@ -34,32 +47,40 @@ impl Sender {
         root: &Uri,
     ) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
         match self {
-            Self::Http1(sender) => {
+            Self::Http1(sender, _) => {
                 *request.version_mut() = http::Version::HTTP_11;
                 sender.try_send_request(request).await
             }
-            Self::Http2(sender) => Box::pin(sender.try_send_request(http2(request, root))).await,
+            Self::Http2(sender, _) => Box::pin(sender.try_send_request(http2(request, root))).await,
+        }
+    }
+
+    /// Dropping it is not enough while a request's body waits for an upstream that does not read.
+    pub fn hang_up(&self) {
+        match self {
+            Self::Http1(_, task) => task.abort(),
+            Self::Http2(_, tasks) => tasks.0.cancel(),
         }
     }
 
     pub fn is_ready(&self) -> bool {
         match self {
-            Self::Http1(sender) => sender.is_ready(),
-            Self::Http2(sender) => sender.is_ready(),
+            Self::Http1(sender, _) => sender.is_ready(),
+            Self::Http2(sender, _) => sender.is_ready(),
         }
     }
 
     pub fn is_closed(&self) -> bool {
         match self {
-            Self::Http1(sender) => sender.is_closed(),
-            Self::Http2(sender) => sender.is_closed(),
+            Self::Http1(sender, _) => sender.is_closed(),
+            Self::Http2(sender, _) => sender.is_closed(),
         }
     }
 
     pub async fn ready(&mut self) -> hyper::Result<()> {
         match self {
-            Self::Http1(sender) => sender.ready().await,
-            Self::Http2(sender) => sender.ready().await,
+            Self::Http1(sender, _) => sender.ready().await,
+            Self::Http2(sender, _) => sender.ready().await,
         }
     }
 }

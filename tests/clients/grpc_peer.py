@@ -1,5 +1,9 @@
-"""A gRPC server and client whose messages are plain bytes: `serve`, or `call TARGET METHOD WORD...`."""
+"""A gRPC server and client whose messages are plain bytes: `serve`, or `call TARGET METHOD WORD...`.
 
+A client dials $DIAL in the target's place, puts $PREFIX before each method and shows $KEY, if these are set.
+"""
+
+import os
 import queue
 import sys
 from collections.abc import Iterator
@@ -77,17 +81,21 @@ def converse(channel: grpc.Channel, words: list[bytes]) -> None:
 
 
 def call(target: str, method: str, words: list[bytes]) -> None:
+    address = os.environ.get("DIAL", target)
+    options = [("grpc.default_authority", target)]
     if target.endswith(":80"):
-        channel = grpc.insecure_channel(target)
+        channel = grpc.insecure_channel(address, options)
     else:
-        channel = grpc.secure_channel(target, grpc.ssl_channel_credentials())
-    path = f"/t.Store/{method}"
+        channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(), options)
+    path = f"{os.environ.get('PREFIX', '')}/t.Store/{method}"
     if method == "Chat":
         converse(channel, words)
     elif method == "Count":
         print(b" ".join(channel.unary_stream(path, same, same)(words[0])).decode())
     else:
         keys = tuple(("idempotency-key", key.decode()) for key in words[1:])
+        if "KEY" in os.environ:
+            keys += (("x-api-key", os.environ["KEY"]),)
         answer, ending = channel.unary_unary(path, same, same).with_call(words[0], metadata=keys)
         print(answer.decode(), *(value for _, value in ending.trailing_metadata()))
 

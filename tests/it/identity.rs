@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jsonwebtoken::{Algorithm, EncodingKey, Header, get_current_timestamp};
 use serde_json::{Value, json};
 
+use crate::pipelines::gitlab_before_script;
 use crate::support::local::server::Server;
 use crate::support::*;
 
@@ -312,6 +313,88 @@ fn the_github_action_asks_the_runner_for_a_token_and_sets_up_later_steps() {
     }
     assert_eq!(log, format!("::add-mask::{}", job.env["EFFECTGATE_TOKEN"]));
     job.curl(&url("/v1/by-dev-1/x")).is(200);
+}
+
+#[test]
+fn a_value_in_the_gitlab_template_is_only_ever_a_value() {
+    let (ci, elsewhere) = (Ci::start(), Mock::at("http://x", "", numbered()));
+    let (token, other) = (ci.token(json!({})), elsewhere.address());
+    let job = |set: &str| ci.job(&[("EFFECTGATE_ID_TOKEN", &token), ("EFFECTGATE_SET", set)]);
+    for (gap, words) in [(" ", "issue may not be"), ("\n", "NAME=VALUE")] {
+        job(&format!("issue=1{gap}http://{other}")).fails(&gitlab_before_script(), &[words]);
+    }
+    assert!(elsewhere.seen().is_empty());
+    job("issue=1").ok(&(gitlab_before_script() + "test -n \"$EFFECTGATE_TOKEN\""));
+}
+
+#[test]
+fn a_gitlab_job_that_could_use_its_job_token_does_not_start_unless_that_is_accepted() {
+    let (ci, gitlab) = (Ci::start(), Mock::at("http://x", "", numbered()));
+    let mut job = ci.job(&[
+        ("EFFECTGATE_ID_TOKEN", &ci.token(json!({}))),
+        ("EFFECTGATE_SET", "issue=1"),
+        (
+            "CI_SERVER_URL",
+            &format!("http://{}/gitlab", gitlab.address()),
+        ),
+        ("CI_DEPLOY_PASSWORD", "deploying"),
+    ]);
+    job.fails(&gitlab_before_script(), &["without the gateway"]);
+    job.env
+        .insert("EFFECTGATE_DIRECT_ROUTE".into(), "allow".into());
+    assert!(
+        !job.ok(&(gitlab_before_script() + "env"))
+            .contains("deploying")
+    );
+}
+
+#[test]
+fn an_answer_that_a_shell_or_a_runner_would_act_on_is_not_printed() {
+    let ci = Ci::start();
+    let honest = ci.exchange(&ci.token(json!({}))).is(200).json();
+    for (key, value, words) in [
+        (
+            "env",
+            json!({"A=1; echo ran; B": "x"}),
+            "no variable's name",
+        ),
+        ("token", json!("a\n::warning::ran"), "not a task token"),
+    ] {
+        let mut changed = honest.clone();
+        changed[key] = value;
+        let gateway = Mock::at("http://x", "", move |_| {
+            answer(200, &[], changed.to_string())
+        });
+        let job = ci.job(&[("EFFECTGATE_ID_TOKEN", "any")]);
+        for options in ["", "--github-env printed"] {
+            let url = format!("http://{}", gateway.address());
+            job.fails(
+                &format!("effectgate exchange {url} --no-proxy {options} >> printed"),
+                &[words],
+            );
+        }
+        assert_eq!(job.ok("cat printed"), "");
+    }
+}
+
+#[test]
+fn settings_that_would_give_remote_jobs_a_dead_proxy_are_pointed_out() {
+    let issuer = IdentityIssuer::start(GITHUB);
+    let site = |top: &str| {
+        let site = Site::new(&format!(
+            "{top}{REVERSE}url = '{AUDIENCE}'\n{}{RULE}",
+            issuer.trust()
+        ));
+        site.0.write(
+            "job.toml",
+            TEMPLATE.replace("service = 'api'", &format!("host = '{API}'")),
+        );
+        site
+    };
+    let (dead, words) = (site(""), "their own loopback");
+    dead.cli_fails("check effectgate.toml --strict", &[words]);
+    assert!(Broker::start_at(dead).log().contains(words));
+    site("advertise = 'gateway.example.test:3128'").cli("check effectgate.toml --strict");
 }
 
 #[test]

@@ -11,6 +11,11 @@ fn shipped(name: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap()
 }
 
+pub fn gitlab_before_script() -> String {
+    let template = shipped("deploy/gitlab/effectgate.yml");
+    template.split_once("    - |\n").unwrap().1.to_owned()
+}
+
 const GATEWAY: &str = "
 advertise = '127.0.0.1:3128'
 [[listeners]]
@@ -63,14 +68,10 @@ fn a_job_with_no_other_route_turns_an_issue_into_one_pull_request_however_often_
     let site = Site::new(&(GATEWAY.to_owned() + &gitea.service() + &issuer.trust() + RULE));
     (site.0).write("fix-issue.toml", shipped("policy/fix-issue.toml"));
     let broker = Broker::start_at(site);
-    let template = shipped("deploy/gitlab/effectgate.yml");
-    let before_script = template
-        .lines()
-        .filter_map(|line| line.strip_prefix("    - "));
-    let before_script = Vec::from_iter(before_script).join("\n");
+    let before_script = gitlab_before_script();
     let by_base_url = "FORGE=http://task:$EFFECTGATE_TOKEN@${EFFECTGATE_URL_FORGE#http://}";
 
-    for (number, options, change) in [(1, "", ""), (2, "", ""), (3, "--no-proxy", by_base_url)] {
+    for (number, proxy, change) in [(1, "", ""), (2, "", ""), (3, "false", by_base_url)] {
         let claims = json!({"namespace_id": "72", "project_path": repo.name, "ref_protected": "true",
                             "pipeline_id": "574", "job_id": number.to_string()});
         let mut job = Shell::new();
@@ -80,7 +81,9 @@ fn a_job_with_no_other_route_turns_an_issue_into_one_pull_request_however_often_
             ("TMPDIR", job.path("").display().to_string()),
             ("SOCKETS", broker.0.path("").display().to_string()),
             ("EFFECTGATE_URL", "http://127.0.0.1:8080".into()),
-            ("EFFECTGATE_OPTIONS", format!("--set issue=1 {options}")),
+            ("EFFECTGATE_SET", "issue=1\n".into()),
+            ("EFFECTGATE_PROXY", proxy.into()),
+            ("CI_SERVER_URL", gitea.url.clone()),
             ("EFFECTGATE_ID_TOKEN", issuer.token(&claims)),
             ("FORGE", gitea.url.clone()),
             ("REPO", repo.name.clone()),

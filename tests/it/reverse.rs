@@ -344,3 +344,22 @@ fn a_registrys_file_links_lead_back() {
     let fetched = ["GET /a-1.zip?s=1&t=2", "GET /a/-/a-1.tgz", "GET /a.crate"];
     assert_eq!(files.lines(), fetched);
 }
+
+#[test]
+fn a_key_that_a_client_also_puts_in_its_body_is_masked() {
+    let api = Api::with(REVERSE, RULES, numbered());
+    let (client, mask) = (
+        api.agent.with_base_url("api"),
+        "*".repeat(api.agent.token().len()),
+    );
+    for kind in ["application/x-www-form-urlencoded", "text/plain"] {
+        for path in ["/v1/search", "/v1/invoices"] {
+            let options = format!("-u x:$KEY -H 'Content-Type: {kind}' -d auth=$KEY -d a=e");
+            client.curl(&format!("{options} $BASE{path}")).is(200);
+            assert_eq!(
+                api.mock.seen().pop().unwrap().body(),
+                &format!("auth={mask}&a=e")
+            );
+        }
+    }
+}

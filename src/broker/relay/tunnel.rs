@@ -11,7 +11,7 @@ use crate::{
     upstream::{Io, Stream},
 };
 
-const TLS_HANDSHAKE: [u8; 2] = [0x16, 0x03];
+const HANDSHAKE: u8 = 0x16;
 
 pub async fn relay(
     client: impl Io,
@@ -48,10 +48,13 @@ async fn checked_start(
     };
     let (mut start, mut acceptor, mut fed) = (Vec::with_capacity(2048), Acceptor::default(), 0);
     while client.read_buf(&mut start).await? > 0 {
-        if !(start.iter().zip(TLS_HANDSHAKE)).all(|(byte, expected)| *byte == expected) {
-            return Ok(start);
+        match is_tls(&start) {
+            None => continue,
+            Some(false) => return Ok(start),
+            Some(true) if start[0] != HANDSHAKE => return Err(refuse("starts with no hello")),
+            Some(true) => {}
         }
-        while start.len() > fed.max(1) {
+        while start.len() > fed {
             fed += acceptor.read_tls(&mut &start[fed..])?;
             if let Some(hello) = acceptor.accept().map_err(|_| refuse("can't be read"))? {
                 return match hello.client_hello().server_name() {
@@ -66,5 +69,21 @@ async fn checked_start(
     match fed {
         0 => Ok(start),
         _ => Err(refuse("broke off")),
+    }
+}
+
+/// Whether a TLS server could start with this record, or skip it. `None` until that can be told.
+///
+/// Go's takes any version below 0x1000. The first two bytes alone would not do: MySQL and MongoDB
+/// start with a length, which can be the same.
+fn is_tls(start: &[u8]) -> Option<bool> {
+    match start {
+        [0x15 | HANDSHAKE, 3, ..]
+        | [0x14 | 0x17, 3, 1..=4, ..]
+        // A hello; then a change of cipher, or a warning.
+        | [HANDSHAKE, ..0x10, _, _, _, 1, ..]
+        | [0x14 | 0x15, ..0x10, _, 0, 1 | 2, 1, ..] => Some(true),
+        [0x14..=0x17] | [0x14..=0x17, ..0x10, ..] if start.len() < 6 => None,
+        _ => Some(false),
     }
 }

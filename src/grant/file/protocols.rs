@@ -51,6 +51,7 @@ impl Reader<'_> {
             write: names(&table.write, McpSubject::Tool)?,
             prompts: names(&table.prompts, McpSubject::Prompt)?,
             resources: names(&table.resources, McpSubject::Resource)?,
+            locations: self.each(&table.resources, McpRule::location)?,
         })
     }
 

@@ -27,6 +27,7 @@ type List = (&'static str, Routes);
 
 const READ: List = ("read", |rule| &rule.read);
 const WRITE: List = ("write", |rule| &rule.write);
+const WEBSOCKET: List = ("websocket", |rule| &rule.websocket);
 const WRITE_TOOLS: List = ("mcp.write", McpRule::write_tools);
 
 pub fn judge(
@@ -59,24 +60,27 @@ pub fn judge(
     let key = if service.declared { "service" } else { "host" };
     let pair = peers.first(key, || format!("no rule names {}", service.name))?;
     pair.permission("tunnel", *tunnel, peers.fitting().any(|rule| rule.tunnel))?;
-    peers.cover(&pair, ("websocket", |rule| &rule.websocket))?;
+    peers.cover(&pair, WEBSOCKET)?;
     peers.cover_reads(&pair, READ, WRITE)?;
     peers.keep_off_mcp_endpoints()?;
     conditions::of_http(top, rule, inner, outer)?;
     let mut writing = vec![(peers.clone(), WRITE)];
-    if let Some(McpRule {
-        endpoint,
-        read: _,
-        write: _,
-        prompts: _,
-        resources: _,
-    }) = mcp
+    if let Some(
+        own @ McpRule {
+            endpoint,
+            read: _,
+            write: _,
+            prompts: _,
+            resources: _,
+            locations: _,
+        },
+    ) = mcp
     {
         let peers = peers.only(|other| serves_at(other, endpoint));
         let why = || format!("no rule has an MCP server at {}", endpoint.path());
         let pair = peers.first("mcp.path", why)?;
         peers.cover(&pair, ("mcp.prompts", McpRule::prompts))?;
-        peers.cover(&pair, ("mcp.resources", McpRule::resources))?;
+        peers.cover_resources(&pair, own)?;
         peers.cover_reads(&pair, ("mcp.read", McpRule::read_tools), WRITE_TOOLS)?;
         writing.push((peers, WRITE_TOOLS));
     }
@@ -172,17 +176,44 @@ impl<'a> Peers<'a> {
         Ok(())
     }
 
+    fn cover_resources(&self, pair: &Pair, own: &McpRule) -> Judged {
+        pair.each("mcp.resources", &own.resources, |route| {
+            let mut same = own
+                .resource_pairs()
+                .filter(|(it, _)| it.path() == route.path());
+            same.all(|(whole, location)| {
+                let wider = self.fitting().flat_map(|rule| &rule.mcp);
+                (wider.flat_map(McpRule::resource_pairs))
+                    .any(|wider| whole.is_within(wider.0) && location.is_within(wider.1))
+            })
+        })
+    }
+
     /// A route would send there, unread, whatever the outer grant allows only tool by tool.
     fn keep_off_mcp_endpoints(&self) -> Judged {
         let servers = self.wider.iter();
         for (wider, mcp) in servers.filter_map(|rule| Some((rule, rule.mcp.as_ref()?))) {
+            // The inner grant then keeps its own wildcards off it.
             let is_read = self.own.iter().any(|own| serves_at(own, &mcp.endpoint));
-            let may_call = |route: &Route| {
-                route.method().is_none_or(|method| method == "POST")
-                    && route.may_overlap(&mcp.endpoint)
-            };
-            for (key, routes) in [READ, WRITE] {
-                if !is_read && routes(self.rule).iter().any(may_call) {
+            for ((key, routes), method, covering) in [
+                (READ, "POST", &[READ, WRITE][..]),
+                (WRITE, "POST", &[READ, WRITE]),
+                (WEBSOCKET, "GET", &[WEBSOCKET]),
+            ] {
+                let is_named = |route: &Route| {
+                    let lists = covering
+                        .iter()
+                        .flat_map(|(_, routes)| self.fitting().flat_map(routes));
+                    (lists.filter(|wider| mcp.is_told_from(wider)))
+                        .any(|wider| route.is_within(wider))
+                };
+                let may_call = |route: &Route| {
+                    route.method().is_none_or(|own| own == method)
+                        && mcp.may_be_reached_by(route)
+                        && (!is_read || mcp.is_told_from(route))
+                        && !is_named(route)
+                };
+                if routes(self.rule).iter().any(may_call) {
                     return Err(Excess {
                         key: format!("{}.{key}", self.rule.place),
                         bound: format!("{}.mcp.path", wider.place),

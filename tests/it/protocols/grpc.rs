@@ -17,7 +17,7 @@ impl Scene {
     fn start() -> Option<Self> {
         let server = Peer::start("grpc_peer.py")?;
         let plain = server.service("plain", &format!("http://{API}"), 1);
-        let broker = Broker::start(&(server.service("api", &url(""), 0) + &plain));
+        let broker = Broker::start(&(server.service("api", &url(""), 0) + &plain + LISTENERS));
         let rules = format!("[[http]]\nservice = 'api'{RULES}[[http]]\nservice = 'plain'{RULES}");
         Some(Self {
             agent: broker.grant(&rules),
@@ -52,6 +52,29 @@ fn unary_and_streaming_calls_pass_scrubbed_and_another_is_refused() {
     let calls = scene.server.calls().join(" ");
     assert_eq!(calls, "Get Count Chat Get Count Chat Get");
     assert!(scene.broker.effects().is_empty());
+}
+
+#[test]
+fn a_denied_call_stays_denied_and_its_twin_works_over_every_listener() {
+    let Some(scene) = Scene::start() else { return };
+    let (at, key) = (scene.broker.listeners(), scene.agent.token());
+    let ways = [
+        (443, String::new()),
+        (443, format!("grpc_proxy=http://{}", at[0])),
+        (443, format!("DIAL={}", at[1])),
+        (443, format!("DIAL=unix:{}", at[2])),
+        (80, format!("DIAL={} PREFIX=/plain KEY={key}", at[3])),
+    ];
+    for (port, way) in &ways {
+        let client = &scene.server.command;
+        let call = |words| (scene.agent).ok(&format!("{way} {client} call {API}:{port} {words}"));
+        let refusal = call("Drop all");
+        let start = "PERMISSION_DENIED effectgate: request_not_granted";
+        assert!(refusal.starts_with(start), "{way}: {refusal}");
+        assert_eq!(call("Put apples"), "apples", "{way}");
+    }
+    assert_eq!(scene.server.calls(), ["Put"; 5]);
+    assert_eq!(scene.broker.outcomes(), ["http committed"; 5]);
 }
 
 #[test]

@@ -1,5 +1,9 @@
 //! HTTP/2 on both sides, from a client that offers nothing else.
 
+use std::io::{ErrorKind, Read, Write};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::server::SendResponse;
@@ -285,4 +289,79 @@ fn an_event_stream_ends_when_its_grant_expires() {
     let ended = client.finish(client.send(get("/v1/events")));
     assert!(ended.unwrap_err().is_reset());
     client.ask(get("/v1/events")).refused("grant_expired");
+}
+
+/// An origin that reads only a request's start, and answers until it is hung up on.
+fn torrent() -> (Raw, Broker, Agent) {
+    let authority = Authority::new().unwrap();
+    let tls = authority.certify(API).unwrap();
+    let raw = Raw::start(move |mut socket, log| {
+        let mut tls = rustls::ServerConnection::new(tls.clone())?;
+        let mut stream = rustls::Stream::new(&mut tls, &mut socket);
+        stream.read_exact(&mut [0; 4])?;
+        stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+        socket.set_write_timeout(Some(Duration::from_millis(200)))?;
+        for _ in 0..100_000 {
+            let _queued = tls.writer().write(&[b'.'; 16_384])?;
+            match tls.write_tls(&mut socket) {
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    log.lock().push("stalled".into())
+                }
+                Err(_) => {
+                    log.lock().push("hung up on".into());
+                    break;
+                }
+            }
+        }
+        Ok(())
+    });
+    let broker = raw.as_api(&authority, "");
+    let agent = broker.grant(RULES);
+    (raw, broker, agent)
+}
+
+#[test]
+fn a_stream_that_is_not_read_is_reset_when_its_grant_ends() {
+    let (origin, broker, agent) = torrent();
+    let client = Client::through(&agent);
+    let mut sender = client
+        .runtime
+        .block_on(client.sender.clone().ready())
+        .unwrap();
+    let (_unread, mut stream) = sender
+        .send_request(get("/v1/a").body(()).unwrap(), true)
+        .unwrap();
+    origin.sees("stalled");
+    broker.revoke(&agent);
+    origin.sees("hung up on");
+    let mut unwoken = Context::from_waker(Waker::noop());
+    let reset = eventually("the reset", || match stream.poll_reset(&mut unwoken) {
+        Poll::Ready(reason) => Some(reason.unwrap()),
+        Poll::Pending => None,
+    });
+    assert_eq!(reset, Reason::CANCEL);
+    // Only a head can come: the unread answer still fills the connection's window.
+    let next = client.send(get("/v1/a"));
+    assert_eq!(client.runtime.block_on(next).unwrap().status(), 403);
+}
+
+#[test]
+fn an_http1_connection_that_is_not_read_is_closed_when_its_grant_ends() {
+    for (request, length) in [("GET /v1/a", 0), ("POST /v1/search", 1 << 30)] {
+        let (origin, broker, agent) = torrent();
+        let mut tunnel = agent.tunnel(API);
+        tunnel.send_head(request, &[HOST, &format!("Content-Length: {length}")]);
+        let mut stream = tunnel.into_inner();
+        // With a body that the origin does not take, both directions are stuck.
+        let uploading = std::thread::spawn(move || {
+            let _ = std::io::copy(&mut std::io::repeat(b'.').take(length), &mut stream);
+            stream
+        });
+        origin.sees("stalled");
+        broker.revoke(&agent);
+        origin.sees("hung up on");
+        let mut socket = uploading.join().unwrap().sock;
+        eventually("the connection to close", || socket.write_all(b".").err());
+    }
 }

@@ -255,7 +255,6 @@ fn a_stream_that_ends_without_a_result_leaves_the_call_unknown() {
 
 #[test]
 fn approvals_labels_and_rates_apply() {
-    let rule = |keys| format!("[[http]]\nservice = 'api'\nmcp.path = '/mcp'\n{keys}\n");
     let rules = [
         "mcp.write = ['create']\napprove = true",
         "mcp.read = ['search']\nlabel = 'private'\nrate = '1/h'",
@@ -273,4 +272,127 @@ fn approvals_labels_and_rates_apply() {
     refused(post(&api, "", call(5, "search")), 5, "rate_limited");
     refused(post(&api, "", call(6, "fetch")), 6, "flow_not_granted");
     assert_eq!(api.mock.seen().len(), 3);
+}
+
+fn rule(keys: &str) -> String {
+    format!("[[http]]\nservice = 'api'\nmcp.path = '/mcp'\n{keys}\n")
+}
+
+fn read(uri: &str) -> Value {
+    json!({"jsonrpc": "2.0", "id": 1, "method": "resources/read", "params": {"uri": uri}})
+}
+
+#[test]
+fn no_spelling_of_a_name_and_no_narrower_rule_sheds_a_label() {
+    let rules = [
+        "mcp.resources = ['file:///docs/**']\nmcp.read = ['*']\nmcp.prompts = ['*']",
+        "mcp.resources = ['file:///docs/hr/**', 'file:///docs/pay.csv', 'file:///docs/db?t=pay']\n\
+         mcp.read = ['pay']\nmcp.prompts = ['pay']\nlabel = 'private'",
+        "mcp.write = ['post*']\ndeny_after = ['private']",
+        "mcp.write = ['post_note']",
+    ];
+    let rules = rules.map(rule).concat();
+    let mut api = Api::with("", &rules, server);
+    post(&api, "", read("file:///docs/public.md")).is(200);
+    post(&api, "", call(1, "search")).is(200);
+    post(&api, "", call(2, "post_note")).is(200);
+
+    let ends = [
+        "hr%2Fx",
+        "/hr/x",
+        "HR/x",
+        "pay.csv?a",
+        "pay.csv ",
+        "db?a&t=pay",
+    ];
+    let reads = ends.map(|end| read(&format!("file:///docs/{end}")));
+    let prompt =
+        json!({"jsonrpc": "2.0", "id": 1, "method": "prompts/get", "params": {"name": "Pay"}});
+    for (task, message) in reads
+        .into_iter()
+        .chain([call(1, "PAY"), prompt])
+        .enumerate()
+    {
+        api.agent = api.broker.grant_to(&format!("t{task}"), &rules);
+        post(&api, "", message).is(200);
+        refused(post(&api, "", call(2, "post_note")), 2, "flow_not_granted");
+    }
+}
+
+#[test]
+fn a_query_or_a_fragment_stands_in_for_no_part_of_a_resource() {
+    let patterns = "mcp.resources = ['file:///docs/*.md', 'https://*.example.test/**', \
+                    'db://tenants/*/public', 'db://rows/*/all?page=*']";
+    let api = Api::with("", &rule(patterns), server);
+    for uri in [
+        "file:///docs/secret.key#.md",
+        "file:///docs/secret.key?.md",
+        "https://other.test#.example.test/x",
+        "https://other.test?.example.test/x",
+        "db://tenants/a?/public",
+        "db://rows/a?/all?page=1",
+    ] {
+        refused(post(&api, "", read(uri)), 1, "request_not_granted");
+    }
+    assert!(api.mock.seen().is_empty());
+    for uri in [
+        "file:///docs/a.md",
+        "https://a.example.test/x?y",
+        "db://rows/a/all?page=1",
+    ] {
+        post(&api, "", read(uri)).is(200);
+    }
+}
+
+#[test]
+fn only_a_route_that_names_it_leads_beside_the_endpoint() {
+    let routes =
+        "read = ['GET /**']\nwrite = ['POST /**', 'POST /mcp/files/*']\nwebsocket = ['/**']";
+    let api = Api::with("", &format!("{RULES}{routes}"), server);
+    let denied = format!("--json '{}'", call(1, "delete"));
+    let upgrade = "-H 'Connection: upgrade' -H 'Upgrade: websocket' -H 'Sec-WebSocket-Version: 13'";
+    for path in ["/mcp/x", "/mcp.json", "/mcp%20", "/MCP%2Fx"] {
+        for options in [&denied, upgrade] {
+            api.curl(options, path)
+                .refused("request_not_granted")
+                .says("MCP server");
+        }
+    }
+    api.curl(upgrade, "/mcp").refused("request_not_granted");
+    assert!(api.mock.seen().is_empty());
+    for (options, path) in [
+        ("-d a", "/mcp/files/a"),
+        ("-d a", "/mcpx"),
+        ("", "/mcp/x"),
+        (upgrade, "/v1"),
+    ] {
+        api.curl(options, path).is(202);
+    }
+}
+
+#[test]
+fn a_ceiling_keeps_grants_off_the_same_ways_around() {
+    let site = Site::new("ceiling = 'most.toml'");
+    let on_host = |keys: &str| format!("[[http]]\nhost = '{API}'\n{keys}\n");
+    let most = "write = ['POST /**', 'POST /mcp/files/*']\nwebsocket = ['/**']\n\
+                mcp = { path = '/mcp', resources = ['file:///docs/*.md'] }";
+    site.0.write("most.toml", on_host(most));
+    for keys in [
+        "write = ['POST /mcp/x']",
+        "write = ['POST /mcp.json']",
+        "write = ['POST /mcp/x']\nmcp.path = '/mcp'",
+        "websocket = ['/mcp']",
+    ] {
+        is_mistaken(&site, &on_host(keys), "reaches an MCP server");
+    }
+    let queried = "mcp = { path = '/mcp', resources = ['file:///docs/a.key?.md'] }";
+    is_mistaken(&site, &on_host(queried), "is not covered");
+    for keys in [
+        most,
+        "write = ['POST /mcp/files/a', 'POST /v1/**']\nwebsocket = ['/v1/*']",
+    ] {
+        site.0
+            .write("fine.toml", format!("task = 't'\n{}", on_host(keys)));
+        site.cli("check fine.toml");
+    }
 }

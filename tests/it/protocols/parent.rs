@@ -100,3 +100,31 @@ fn mistakes_in_the_table_are_pointed_out() {
         assert!(!site.log().contains(&*CANARY));
     }
 }
+
+#[test]
+fn a_job_asks_for_its_identity_through_its_own_proxy() {
+    let tokens = Mock::at("http://x", "", |_| {
+        answer(200, &[], r#"{"value": "the-identity"}"#)
+    });
+    let gateway = Mock::at("http://x", "", |_| answer(503, &[], ""));
+    let (parent, mut job) = (parent(tokens.address()), Site::new("").0);
+    let proxy = format!("http://gateway:{}@{}", password(), parent.address);
+    let variables = [
+        ("http_proxy", &*proxy),
+        (
+            "ACTIONS_ID_TOKEN_REQUEST_URL",
+            "http://tokens.example.test/id",
+        ),
+        ("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "runner"),
+    ];
+    (job.env).extend(variables.map(|(name, value)| (name.into(), value.into())));
+    job.fails(
+        &format!(
+            "effectgate exchange --no-proxy http://{}",
+            gateway.address()
+        ),
+        &["503"],
+    );
+    assert_eq!(parent.seen(), ["CONNECT tokens.example.test:80 HTTP/1.1"]);
+    assert!(String::from_utf8_lossy(gateway.seen()[0].body()).contains("the-identity"));
+}

@@ -66,7 +66,9 @@ fn bytes_pass_both_ways_to_the_granted_port_only() {
         &direct,
         &[&format!("Host: {DB}:5432"), &agent.authorization()],
     );
-    reply.refused("request_not_granted");
+    reply
+        .refused("request_not_granted")
+        .says("only by a tunnel");
 
     let mut bytes = vec![0; 1 << 20];
     fastrand::Rng::with_seed(3).fill(&mut bytes);
@@ -87,6 +89,42 @@ fn a_handshake_may_not_name_another_host() {
     broker.audited("code", "ambiguous_request");
     let hello = client_hello(DB, &agent);
     assert_eq!(round_trip(open(&agent).unwrap(), &hello), hello);
+}
+
+#[test]
+fn a_handshake_is_known_in_any_form_that_a_server_takes_but_a_length_is_not_one() {
+    let (origin, broker) = scene();
+    let agent = broker.grant(RULES);
+    let hello = client_hello(API, &agent);
+    for start in [
+        &[0x16, 2][..],
+        &[0x15, 3, 1, 0, 2, 1, 0x5a, 0x16, 3],
+        &[0x15, 0, 0, 0, 2, 1, 0x5a, 0x16, 3],
+        &[0x14, 3, 3, 0, 1, 1, 0x16, 3],
+    ] {
+        assert!(round_trip(open(&agent).unwrap(), &[start, &hello[2..]].concat()).is_empty());
+    }
+    eventually("four empty connections", || {
+        (origin.seen() == ["0 bytes"; 4]).then_some(())
+    });
+    // MongoDB's first message of 276 bytes, and MySQL's of 278.
+    for start in [
+        [0x14, 1, 0, 0, 7, 0, 0, 0],
+        [0x16, 1, 0, 1, 0x8d, 0xa6, 0xff, 0x19],
+    ] {
+        assert_eq!(round_trip(open(&agent).unwrap(), &start), start);
+    }
+}
+
+#[test]
+fn a_tunnel_has_no_base_url() {
+    let api = Api::with(
+        &format!("{REVERSE}[services.db]\nkind = 'tcp'\nurl = 'tcp://{DB}:5432'"),
+        &format!("{RULES}{}", crate::support::RULES),
+        numbered(),
+    );
+    let urls = api.agent.issued["base_urls"].as_object().unwrap();
+    assert_eq!(Vec::from_iter(urls.keys()), ["api"]);
 }
 
 #[test]
