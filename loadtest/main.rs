@@ -39,8 +39,12 @@ struct Options {
     suite: Option<Suite>,
     /// The workloads to run [default: all]
     workloads: Vec<Workload>,
-    /// The proxies to run, separated by commas; ratios are to the first [default: all]
-    #[arg(long, value_delimiter = ',')]
+    /// The proxies to run, separated by commas; ratios are to the first
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "effectgate,squid,nginx,haproxy,mitmproxy"
+    )]
     peers: Vec<Peer>,
     /// One short round: proves the set-up, but its figures are rough
     #[arg(long, global = true)]
@@ -123,16 +127,18 @@ async fn measure_pushes(workloads: &[pushes::Workload], quick: bool) -> Result<(
 }
 
 async fn compare_peers(options: &Options) -> Result<()> {
-    let (effort, peers) = (options.effort(), or_all(&options.peers));
+    let effort = options.effort();
     let cores = Cores::claim()?;
     let origin = Origin::start(Some(cores.load)).await?;
     for &workload in or_all(&options.workloads) {
+        let (passage, mut peers) = (workload.passage(), options.peers.clone());
+        peers.retain(|peer| peer.offers(workload));
         let mut samples = vec![Vec::new(); peers.len()];
         for round in 0..effort.rounds {
             // Each round starts with another peer, so that drift favours none.
             for turn in (round..round + peers.len()).map(|turn| turn % peers.len()) {
                 let measure = async {
-                    let proxy = peers[turn].start(&origin, cores.proxy).await?;
+                    let proxy = peers[turn].start(&origin, cores.proxy, passage).await?;
                     let sample = workload.measure(&proxy, &origin, effort).await;
                     sample.with_context(|| proxy.process.last_words())
                 };
@@ -142,7 +148,7 @@ async fn compare_peers(options: &Options) -> Result<()> {
                 samples[turn].push(sample.with_context(what)?);
             }
         }
-        report::print(workload, peers, &samples);
+        report::print(workload, &peers, &samples);
     }
     Ok(())
 }

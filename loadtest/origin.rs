@@ -12,6 +12,7 @@ use crate::client::{Exchange, Route};
 use crate::process::{Home, Process, free_address};
 
 pub const HOST: &str = "localhost";
+const ISSUE: &str = "/api/v1/repos/acme/parser/issues/1";
 pub const BULK_BYTES: usize = 32 << 20;
 
 pub struct Origin {
@@ -22,6 +23,8 @@ pub struct Origin {
     /// With no proxy between, and the credential sent by the client.
     pub direct: Arc<Route>,
     pub small: Exchange,
+    /// As small, but JSON on a route of Gitea's API.
+    pub issue: Exchange,
     pub bulk: Exchange,
     /// Chunked, over about two seconds.
     pub stream: Exchange,
@@ -34,24 +37,19 @@ impl Origin {
         let mut text = |length| String::from_iter((0..length).map(|_| random.alphanumeric()));
         let (credential, small) = (text(40), text(1024));
         let stream = text(64 << 10);
+        let issue = format!(r#"{{"number":1,"body":"{}"}}"#, text(1002));
         let mut bulk = vec![0; BULK_BYTES];
         random.fill(&mut bulk);
 
         let address = free_address()?;
         let ca = authority("origin CA")?;
-        let key = p256()?;
-        let leaf = CertificateParams::new([HOST.to_owned()])?.signed_by(&key, &ca)?;
         let home = Home::new()?;
-        home.write("origin.pem", leaf.pem() + &key.serialize_pem())?;
+        home.write("origin.pem", leaf(&ca)?)?;
         home.write("small", &small)?;
         home.write("bulk", &bulk)?;
         home.write("stream", &stream)?;
-        home.write("nginx.conf", settings(address, &credential))?;
-        let mut nginx = home.command(core, "nginx");
-        nginx.arg("-p").arg(home.path());
-        let mut process = home.spawn(nginx.args(["-e", "stderr", "-c", "nginx.conf"]))?;
-        // Printed once its socket is listening.
-        process.wait_for("getrlimit").await?;
+        home.write("issue", &issue)?;
+        let process = start_nginx(home, core, &settings(address, &credential)).await?;
 
         let stranger = Route::new(address, ca.pem().as_bytes())?;
         let refusal = Exchange {
@@ -66,11 +64,28 @@ impl Origin {
             direct: Arc::new(stranger.with_credential(&credential)),
             credential,
             small: read("/small", small.into()),
+            issue: read(ISSUE, issue.into()),
             bulk: read("/bulk", bulk.into()),
             stream: read("/stream", stream.into()),
             _process: process,
         })
     }
+
+    /// For a client that trusts the origin itself, and holds its credential.
+    pub fn end_to_end(&self) -> Result<Route> {
+        let route = Route::new(self.address, self.ca_pem.as_bytes())?;
+        Ok(route.with_credential(&self.credential))
+    }
+}
+
+pub async fn start_nginx(home: Home, core: Option<usize>, settings: &str) -> Result<Process> {
+    home.write("nginx.conf", settings)?;
+    let mut nginx = home.command(core, "nginx");
+    nginx.arg("-p").arg(home.path());
+    let mut process = home.spawn(nginx.args(["-e", "stderr", "-c", "nginx.conf"]))?;
+    // Printed once its socket is listening.
+    process.wait_for("getrlimit").await?;
+    Ok(process)
 }
 
 /// A write unlike any other. The origin answers with its path, so a replay cannot pass for it.
@@ -103,27 +118,37 @@ pub fn authority(name: &str) -> Result<CertifiedIssuer<'static, KeyPair>> {
     Ok(CertifiedIssuer::self_signed(params, p256()?)?)
 }
 
+/// A certificate for [`HOST`], followed by its key.
+pub fn leaf(ca: &CertifiedIssuer<'_, KeyPair>) -> Result<String> {
+    let key = p256()?;
+    let leaf = CertificateParams::new([HOST.to_owned()])?.signed_by(&key, ca)?;
+    Ok(leaf.pem() + &key.serialize_pem())
+}
+
 fn p256() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
-fn settings(address: SocketAddr, credential: &str) -> String {
-    format!(
-        r#"
+/// Ends inside the `http` block.
+pub const NGINX_BASICS: &str = "
 daemon off;
 master_process off;
 pid nginx.pid;
 error_log stderr notice;
-events {{ worker_connections 16384; }}
-http {{
-    access_log off;
+events { worker_connections 16384; }
+http {
     client_body_temp_path temp;
     fastcgi_temp_path temp;
     proxy_temp_path temp;
     scgi_temp_path temp;
     uwsgi_temp_path temp;
     keepalive_requests 100000000;
-    keepalive_timeout 300s;
+    keepalive_timeout 300s;";
+
+fn settings(address: SocketAddr, credential: &str) -> String {
+    format!(
+        r#"{NGINX_BASICS}
+    access_log off;
     open_file_cache max=8;
     server {{
         listen {address} ssl backlog=4096;
@@ -133,6 +158,7 @@ http {{
         root .;
         if ($http_authorization != "Bearer {credential}") {{ return 401 no; }}
         location = /small {{ default_type text/plain; }}
+        location = {ISSUE} {{ default_type application/json; try_files /issue =404; }}
         location = /bulk {{ default_type application/octet-stream; }}
         # With ssi on, nginx does not know the length.
         location = /stream {{ default_type text/html; ssi on; limit_rate 24k; }}

@@ -116,6 +116,19 @@ impl Process {
         bail!("never printed {marker:?}; {}", self.last_words())
     }
 
+    /// For a server that says nothing when it is ready.
+    pub async fn wait_until_listening(&mut self, address: SocketAddr) -> Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(20);
+        let listening = format!(":{:04X} 00000000:0000 0A", address.port());
+        while self.child.try_wait()?.is_none() && Instant::now() < deadline {
+            if fs::read_to_string("/proc/net/tcp")?.contains(&listening) {
+                return Ok(());
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        bail!("never listened on {address}; {}", self.last_words())
+    }
+
     pub fn last_words(&self) -> String {
         let output = self.output();
         let lines: Vec<_> = output.lines().collect();

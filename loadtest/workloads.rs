@@ -7,17 +7,21 @@ use clap::ValueEnum;
 
 use crate::load::{Load, Timings, open_idle};
 use crate::origin::{BULK_BYTES, Origin};
-use crate::peers::Proxy;
+use crate::peers::{Passage, Proxy};
 use crate::report::{Sample, Traffic, percentile};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Workload {
     /// Keep-alive 1 KiB reads, 64 clients
     Reads,
+    /// The same, of an issue in a forge's API
+    Forge,
     /// A new connection for each 1 KiB read, 16 clients
     Connections,
     /// 32 MiB downloads, 4 clients
     Bulk,
+    /// The same, through a tunnel that is not opened
+    Tunnel,
     /// Durable writes, 64 clients; a peer with no ledger serves keep-alive reads
     Writes,
     /// 1 KiB reads on one connection, against the same with no proxy
@@ -54,10 +58,18 @@ impl Workload {
     /// The unit of a sample's cost.
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Reads | Self::Connections | Self::Writes => "CPU µs/request",
-            Self::Bulk => "CPU s/GiB",
+            Self::Reads | Self::Forge | Self::Connections | Self::Writes => "CPU µs/request",
+            Self::Bulk | Self::Tunnel => "CPU s/GiB",
             Self::Latency => "added p50 µs",
             Self::Memory => "KiB/connection",
+        }
+    }
+
+    pub fn passage(self) -> Passage {
+        match self {
+            Self::Forge => Passage::Forge,
+            Self::Tunnel => Passage::Opaque,
+            _ => Passage::Plain,
         }
     }
 
@@ -69,6 +81,10 @@ impl Workload {
                 cpu(proxy, Load::writes(reads.clients), effort, MICROSECONDS).await
             }
             Self::Reads | Self::Writes => cpu(proxy, reads, effort, MICROSECONDS).await,
+            Self::Forge => {
+                let load = Load::repeating(&origin.issue, reads.clients);
+                cpu(proxy, load, effort, MICROSECONDS).await
+            }
             Self::Connections => {
                 let load = Load {
                     clients: 16,
@@ -78,7 +94,7 @@ impl Workload {
                 };
                 cpu(proxy, load, effort, MICROSECONDS).await
             }
-            Self::Bulk => {
+            Self::Bulk | Self::Tunnel => {
                 let requests_in_a_gib = f64::from(1 << 30) / BULK_BYTES as f64;
                 let load = Load::repeating(&origin.bulk, 4);
                 cpu(proxy, load, effort, requests_in_a_gib).await

@@ -11,10 +11,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 
-use super::Proxy;
+use super::{Passage, Proxy, crowd::Crowd};
 use crate::client::Route;
 use crate::origin::{HOST, Origin};
 use crate::process::{Home, Process, output_of};
+
+/// How a service names the `credential` of [`serve`].
+pub const CREDENTIAL: &str = "credential = { env = 'ORIGIN_TOKEN' }";
 
 static CHOSEN: OnceLock<String> = OnceLock::new();
 
@@ -35,31 +38,44 @@ pub fn choose(binary: &Path) -> Result<()> {
     Ok(())
 }
 
-pub async fn start(origin: &Origin, core: usize) -> Result<Proxy> {
-    let (process, address) = serve_origin(Home::new()?, Some(core), "", origin).await?;
+pub async fn start(origin: &Origin, core: usize, passage: Passage, crowd: Crowd) -> Result<Proxy> {
+    let (process, address) = serve_as(passage, Home::new()?, Some(core), "", origin).await?;
     let mut tasks = Vec::new();
     for task in 0..TASKS {
-        tasks.push(issue(&process.home, &grant(task, 30)).await?);
+        let head = format!("task = 'load-{task}'\nttl = '30m'\n");
+        let grant = match passage {
+            Passage::Plain => crowd.pad(&grant(task, 30)),
+            Passage::Forge => head + "[[repo]]\nservice = 'origin'\nname = 'acme/parser'",
+            Passage::Opaque => head + "[[http]]\nservice = 'origin'\ntunnel = true",
+        };
+        tasks.push(issue(&process.home, &grant).await?);
     }
+    let route = match passage {
+        Passage::Opaque => (origin.end_to_end()?.through(address, &identities(&tasks))).into(),
+        _ => route(origin, address, &tasks)?,
+    };
     Ok(Proxy {
         process,
-        route: route(origin, address, &tasks)?,
+        route,
         keeps_ledger: true,
     })
 }
 
 /// Through the broker at `address`, as each of `tasks` in turn.
 pub fn route(origin: &Origin, address: SocketAddr, tasks: &[Issued]) -> Result<Arc<Route>> {
+    let bundle = tasks.first().and_then(|task| task.env.get("SSL_CERT_FILE"));
+    let bundle = bundle.context("no SSL_CERT_FILE")?;
+    let trusted = std::fs::read(bundle).with_context(|| bundle.clone())?;
+    let route = Route::new(origin.address, &trusted)?;
+    Ok(route.through(address, &identities(tasks)).into())
+}
+
+fn identities(tasks: &[Issued]) -> Vec<String> {
     let identity = |task: &Issued| {
         let basic = STANDARD.encode(format!("task:{}", task.token));
         format!("Proxy-Authorization: Basic {basic}\r\n")
     };
-    let bundle = tasks.first().and_then(|task| task.env.get("SSL_CERT_FILE"));
-    let bundle = bundle.context("no SSL_CERT_FILE")?;
-    let trusted = std::fs::read(bundle).with_context(|| bundle.clone())?;
-    let identities = Vec::from_iter(tasks.iter().map(identity));
-    let route = Route::new(origin.address, &trusted)?;
-    Ok(route.through(address, &identities).into())
+    tasks.iter().map(identity).collect()
 }
 
 /// `store` is that setting's line, or empty for redb.
@@ -69,10 +85,24 @@ pub async fn serve_origin(
     store: &str,
     origin: &Origin,
 ) -> Result<(Process, SocketAddr)> {
+    serve_as(Passage::Plain, home, core, store, origin).await
+}
+
+async fn serve_as(
+    passage: Passage,
+    home: Home,
+    core: Option<usize>,
+    store: &str,
+    origin: &Origin,
+) -> Result<(Process, SocketAddr)> {
     home.write("origin-ca.pem", &origin.ca_pem)?;
-    let port = origin.address.port();
-    let service =
-        format!("kind = 'http'\nurl = 'https://{HOST}:{port}'\nca_file = 'origin-ca.pem'");
+    let at = format!("{HOST}:{}", origin.address.port());
+    let inspected = format!("url = 'https://{at}'\nca_file = 'origin-ca.pem'\n{CREDENTIAL}");
+    let service = match passage {
+        Passage::Plain => format!("kind = 'http'\n{inspected}"),
+        Passage::Forge => format!("kind = 'gitea'\n{inspected}"),
+        Passage::Opaque => format!("kind = 'tcp'\nurl = 'tcp://{at}'"),
+    };
     serve(home, core, store, &service, &origin.credential).await
 }
 
@@ -91,7 +121,6 @@ listen = "127.0.0.1:0"
 {store}
 
 [services.origin]
-credential = {{ env = "ORIGIN_TOKEN" }}
 {service}
 "#
     );

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::Proxy;
+use super::{Passage, Proxy};
 use crate::client::Route;
 use crate::origin::{HOST, Origin, authority};
 use crate::process::{Home, free_address, output_of};
 
 const CERTGEN: &str = "/usr/lib/squid/security_file_certgen";
 
-pub async fn start(origin: &Origin, core: usize) -> Result<Proxy> {
+pub async fn start(origin: &Origin, core: usize, passage: Passage) -> Result<Proxy> {
     let address = free_address()?;
     let ca = authority("squid CA")?;
     let mut home = Home::new()?;
@@ -20,7 +20,10 @@ pub async fn start(origin: &Origin, core: usize) -> Result<Proxy> {
     home.write("ca.pem", ca.pem() + &ca.key().serialize_pem())?;
     home.write("origin-ca.pem", &origin.ca_pem)?;
     home.write("hosts", format!("127.0.0.1 {HOST}\n"))?;
-    home.write("squid.conf", settings(home.path(), address, origin))?;
+    home.write(
+        "squid.conf",
+        settings(home.path(), address, origin, passage),
+    )?;
 
     let mut create_store = home.command(core, CERTGEN);
     create_store.args(["-c", "-s", "certificates", "-M", "4MB"]);
@@ -32,15 +35,20 @@ pub async fn start(origin: &Origin, core: usize) -> Result<Proxy> {
     squid.args(["-N", "-d1", "-n", &name, "-f", "squid.conf"]);
     let mut process = home.spawn(&mut squid)?;
     process.wait_for("Accepting SSL bumped").await?;
-    let route = Route::new(origin.address, ca.pem().as_bytes())?;
-    Ok(Proxy {
-        process,
-        route: route.through(address, &[String::new()]).into(),
-        keeps_ledger: false,
-    })
+    let route = match passage {
+        Passage::Opaque => origin.end_to_end()?,
+        _ => Route::new(origin.address, ca.pem().as_bytes())?,
+    };
+    let route = route.through(address, &[String::new()]);
+    Ok(Proxy::without_ledger(process, route))
 }
 
-fn settings(home: &Path, address: SocketAddr, origin: &Origin) -> String {
+fn settings(home: &Path, address: SocketAddr, origin: &Origin, passage: Passage) -> String {
+    let bump = if passage == Passage::Opaque {
+        "none"
+    } else {
+        "bump"
+    };
     let (home, port, credential) = (home.display(), origin.address.port(), &origin.credential);
     format!(
         r#"
@@ -49,7 +57,7 @@ sslcrtd_program {CERTGEN} -s {home}/certificates -M 4MB
 sslcrtd_children 1 startup=1
 tls_outgoing_options cafile={home}/origin-ca.pem default-ca=off
 # Peeking first would cost a second handshake with the origin for each client.
-ssl_bump bump all
+ssl_bump {bump} all
 
 acl origin dstdomain -n {HOST}
 acl origin_port port {port}

@@ -114,7 +114,8 @@ impl Remote {
             ca_file,
             token,
         } = self;
-        let service = format!("kind = 'gitea'\nurl = '{origin}'\nca_file = '{ca_file}'");
+        let service = format!("kind = 'gitea'\nurl = '{origin}'\nca_file = '{ca_file}'\n");
+        let service = service + effectgate::CREDENTIAL;
         let (process, _) = effectgate::serve(Home::new()?, None, "", &service, token).await?;
         let grant = format!(
             "task = 'load'\n[[repo]]\nservice = 'origin'\nname = '{name}'\n\
