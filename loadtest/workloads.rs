@@ -39,7 +39,7 @@ pub struct Effort {
 
 impl Effort {
     pub const FULL: Self = Self {
-        rounds: 5,
+        rounds: 3,
         length: Duration::from_secs(3),
         idle_connections: 10_000,
     };
