@@ -75,7 +75,9 @@ enum Outcome {
 impl Command {
     /// Gives the status of the check that it ran.
     pub async fn run(self, config: Option<&Path>, out: &mut impl Write) -> anyhow::Result<u8> {
-        let settings = &Settings::load(config)?;
+        let source = Checkout::workspace_at(self.trial.from.as_deref());
+        let source = source.filter(|_| self.result.is_none());
+        let settings = &Settings::load_exposing(config, source.as_slice())?;
         let socket = settings.state.admin_socket();
         let (_lease, run) = match self.result {
             Some(_) => (Lease::unless_unused(settings, config)?, None),
@@ -124,13 +126,12 @@ impl Command {
             timeout,
             words,
         } = &self.trial;
-        let checkout = Checkout::of(self.revision, from.as_deref())?;
+        let checkout = Checkout::of(self.revision, from.as_deref(), &settings.exposed)?;
         let trusted = base.map(|base| checkout.take_from(base, from_base));
         let time = timeout.unwrap_or(Duration::from_secs(3600));
         let ttl = humantime::format_duration(time).to_string();
         let grant = QuickGrant::using(presets.clone(), "check", ttl)?;
         let grant = (!presets.is_empty()).then(|| grant.write(settings, &checkout.path));
-        let variables = [format!("PATH={}", checkout.search_path()?)].into_iter();
         let job = Job {
             settings,
             config,
@@ -145,10 +146,11 @@ impl Command {
             read: self.sandbox.read.clone(),
             write: Vec::new(),
             trusted: trusted.transpose()?.unwrap_or_default(),
-            variables: variables.chain(self.sandbox.variables.clone()).collect(),
+            variables: self.sandbox.variables.clone(),
             limits: self.sandbox.limits(),
             time,
             announces: false,
+            is_check: true,
         };
         let (output, writer) = io::pipe()?;
         let digest = std::thread::spawn(move || show_and_digest(output));

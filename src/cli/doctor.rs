@@ -13,9 +13,9 @@ use clap::Args;
 
 use super::quick::QuickGrant;
 use crate::{
-    config::{Private, Settings},
+    config::{Exposed, Private, Settings},
     launch::{
-        Job, Lease, Limits, Lookout,
+        Job, Lease, Limits, Lookout, Suspects,
         examine::{Finding, Verdict},
         host::{Caller, Request},
         own_streams, workspace_of,
@@ -40,7 +40,11 @@ impl Command {
     pub async fn run(self, config: Option<&Path>, out: &mut impl Write) -> anyhow::Result<u8> {
         if self.inside {
             let lookout = self.lookout.as_deref().map(serde_json::from_str);
-            let lookout: Lookout = lookout.transpose()?.unwrap_or_default();
+            let workspace = workspace_of(&env::current_dir()?);
+            let lookout = lookout.transpose()?.unwrap_or_else(|| Lookout {
+                git: Suspects::of(&workspace, &Exposed::default()),
+                ..Lookout::default()
+            });
             return report(&lookout.look(), out);
         }
         let settings = &Settings::load(config)?;
@@ -87,6 +91,7 @@ async fn look_inside(
         listener: Some(listener.local_addr()?),
         admin_socket: Some(settings.state.admin_socket()),
         private,
+        git: Suspects::of(&workspace, &settings.exposed),
     })?;
     let arguments = ["doctor", "--inside", "--lookout", &lookout].map(OsString::from);
     let grant = QuickGrant::using(Vec::new(), "doctor", "1m".into())?;
@@ -111,6 +116,7 @@ async fn look_inside(
         limits: Limits::default(),
         time: Duration::MAX,
         announces: false,
+        is_check: false,
     };
     Ok(job.carry_out(lease, own_streams()?).await?.ending.status())
 }

@@ -112,7 +112,10 @@ enum Command {
     Openapi,
     /// One of the processes that `run` starts
     #[command(hide = true)]
-    Stage { name: String },
+    Stage {
+        name: String,
+        writable: Vec<PathBuf>,
+    },
 }
 
 /// Goes on the record with an operator's act.
@@ -184,8 +187,10 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
         Command::Run(command) => return runtime()?.block_on(command.run(config)),
         Command::Attest(command) => return runtime()?.block_on(command.run(config, out)),
         Command::Doctor(command) => return runtime()?.block_on(command.run(config, out)),
-        Command::Stage { name } if name == "broker" => serve::run_on_demand(config),
-        Command::Stage { name } => launch::stage(&name),
+        Command::Stage { name, writable } if name == "broker" => {
+            serve::run_on_demand(config, &writable)
+        }
+        Command::Stage { name, .. } => launch::stage(&name),
         Command::Serve => serve::run(Settings::load(config)?, config),
         Command::Reload => runtime()?.block_on(reload::run(config, out)),
         Command::Keys(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),

@@ -10,7 +10,7 @@ use crate::{
     config::{Settings, registries},
     effect::{Branch, Service, TaskName},
     grant::GrantSource,
-    launch::{git::Git, variables::path_outside, workspace_of},
+    launch::git::Git,
 };
 
 /// Each stays the same when a run is tried again.
@@ -113,12 +113,14 @@ fn uses(
     values: &mut BTreeMap<String, String>,
 ) -> anyhow::Result<String> {
     let (declared, mut names, mut tables) = (settings.declared(), Vec::new(), String::new());
-    let search_path = path_outside(&workspace_of(&std::env::current_dir()?))?;
     for (number, preset) in presets.iter().enumerate() {
         let (name, url) = match preset.split_once('=') {
             Some((name, url)) => (name, Some(url.to_owned())),
             None if declared.iter().any(|service| *service.name == **preset) => (&**preset, None),
-            None => (&**preset, registries::default_url(preset, &search_path)),
+            None => (
+                &**preset,
+                registries::default_url(preset, &settings.exposed),
+            ),
         };
         if let Some(url) = url {
             values.insert(format!("url{number}"), url);
@@ -143,7 +145,7 @@ fn forge_of(repo: &str, settings: &Settings, workspace: &Path) -> String {
     // The operator's own come first.
     let is_built_in = |service: &Service| matches!(&*service.name, "github" | "gitlab");
     forges.sort_by_key(|service| is_built_in(service));
-    let git = Git::find(workspace);
+    let git = Git::find(workspace, &settings.exposed);
     let is_of_repo = |remote: &&str| {
         let path = remote.trim_end_matches('/').trim_end_matches(".git");
         path.to_lowercase().ends_with(&repo.to_lowercase())

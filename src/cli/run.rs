@@ -72,9 +72,14 @@ pub(super) struct SandboxArgs {
 
 impl Command {
     pub async fn run(self, config: Option<&Path>) -> anyhow::Result<u8> {
-        let settings = &Settings::load(config)?;
         let start = env::current_dir()?;
         let workspace = workspace_of(&start);
+        let writable = match self.no_isolation {
+            true => Vec::new(),
+            false => [std::slice::from_ref(&workspace), &self.write].concat(),
+        };
+        let settings = &Settings::load_exposing(config, &writable)?;
+        (settings.unread()).for_each(|warning| eprintln!("warning: {warning}"));
         let grant = match self.grant.clone() {
             Some(file) => FileArgs::new(file, self.values).read()?,
             None => self.quick.write(settings, &workspace)?,
@@ -98,6 +103,7 @@ impl Command {
             variables: self.sandbox.variables,
             time: Duration::MAX,
             announces: true,
+            is_check: false,
         };
         let mut lease = Lease::take(settings, config)?;
         let finished = job.carry_out(&mut lease, own_streams()?).await?;

@@ -4,7 +4,7 @@ use std::{
     io::IsTerminal,
     net::{Ipv4Addr, SocketAddr},
     os::{fd::AsFd, unix::net::UnixStream},
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -35,11 +35,11 @@ pub fn run(settings: Settings, config: Option<&Path>) -> anyhow::Result<()> {
 }
 
 /// For the commands that hold leases, of which the first is standard input. It ends with the last.
-pub fn run_on_demand(config: Option<&Path>) -> anyhow::Result<()> {
+pub fn run_on_demand(config: Option<&Path>, writable: &[PathBuf]) -> anyhow::Result<()> {
     let first = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     // Out of reach of the terminal and the process group of whoever happened to come first.
     rustix::process::setsid()?;
-    let served = Settings::load(config).and_then(|mut settings| {
+    let served = Settings::load_exposing(config, writable).and_then(|mut settings| {
         (settings.listen, settings.advertise) = ("127.0.0.1:0".into(), None);
         (settings.listeners, settings.review) = (Vec::new(), None);
         (settings.tls, settings.monitor) = (None, None);
@@ -67,6 +67,7 @@ fn run_with(
         // It would report a log on a full disk with `eprintln!`, which panics there.
         .log_internal_errors(false)
         .init();
+    (settings.unread()).for_each(|warning| tracing::warn!("{warning}"));
     let _serving = settings.state.lock()?;
     let runtime = tokio::runtime::Runtime::new()?;
     let (broker, last_lease) = runtime.block_on(serve(settings, config, first))?;

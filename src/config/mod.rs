@@ -3,6 +3,7 @@
 mod ceiling;
 mod credential;
 mod digest;
+mod exposed;
 mod keys;
 mod lint;
 mod listeners;
@@ -34,6 +35,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use ceiling::parse_ceiling;
+pub use exposed::{Exposed, accounts_home, steps};
 pub use keys::{KeyKind, KeyStatus, KeyStep};
 pub use listeners::{ListenerSettings, Opened};
 pub use monitor::MonitorSettings;
@@ -69,6 +71,9 @@ pub struct Settings {
     pub store: Option<StoreSettings>,
     pub services: Vec<ServiceSettings>,
     pub webhook: Option<webhook::WebhookSettings>,
+    pub exposed: Exposed,
+    /// Package managers' files that were not read, because a command could have written them.
+    passed_over: Vec<PathBuf>,
     written: digest::Written,
     digest: Digest,
 }
@@ -115,15 +120,20 @@ struct SettingsFile {
 impl Settings {
     /// With no file, every setting has its default.
     pub fn load(file: Option<&Path>) -> anyhow::Result<Self> {
+        Self::load_exposing(file, &[])
+    }
+
+    /// For a process that lets a command write to `writable`.
+    pub fn load_exposing(file: Option<&Path>, writable: &[PathBuf]) -> anyhow::Result<Self> {
         let Some(file) = file else {
-            return Ok(Self::parse("", Path::new("/"))?);
+            return Ok(Self::parse("", Path::new("/"), writable)?);
         };
         let text = read_text(file)?;
         let folder = std::path::absolute(file)?
             .parent()
             .context("the settings are not a file")?
             .to_owned();
-        Self::parse(&text, &folder)
+        Self::parse(&text, &folder, writable)
             .map_err(|mistake| anyhow!(mistake.render(&file.to_string_lossy(), &text)))
     }
 
@@ -147,7 +157,17 @@ impl Settings {
         names.collect::<Vec<_>>().join(", ")
     }
 
-    fn parse(text: &str, folder: &Path) -> Result<Self, Mistake> {
+    /// A warning for each package manager's file that was left unread.
+    pub fn unread(&self) -> impl Iterator<Item = String> {
+        self.passed_over.iter().map(|file| {
+            format!(
+                "no registry is taken from {file:?}, which a command could have written. Keep it outside every workspace (past ones are noted in {}), or name the registry in the settings",
+                self.state.exposed().display()
+            )
+        })
+    }
+
+    fn parse(text: &str, folder: &Path, writable: &[PathBuf]) -> Result<Self, Mistake> {
         let mut file: SettingsFile =
             toml::from_str(text).map_err(|error| service::hide_secrets(error, text))?;
         file.limits
@@ -174,15 +194,19 @@ impl Settings {
             ));
         }
         let trust = trust::read(file.trust, &file.listeners, folder)?;
+        let state = StateDir::at(state);
+        let exposed = Exposed::new(writable, &state);
+        let machine = registries::Machine::this(exposed.clone());
         let written: digest::Written = toml::from_str(text)?;
-        let mut services = service::read_all(file.services, folder)?;
+        let mut services = service::read_all(file.services, folder, &machine)?;
         (services.iter_mut()).for_each(|service| service.note_table(&written));
         Ok(Self {
             trust,
             tls: file.tls.map(|files| files.read(folder)),
             monitor: file.monitor,
             traces: file.traces.map(|table| table.read(folder)).transpose()?,
-            state: StateDir::at(state),
+            state,
+            exposed,
             listen: listen.into_inner(),
             advertise: file
                 .advertise
@@ -200,6 +224,7 @@ impl Settings {
             digest: digest::deciding_settings(&written),
             written,
             services,
+            passed_over: machine.passed_over(),
         })
     }
 }

@@ -106,11 +106,12 @@ impl Dialling {
 pub fn read_all(
     tables: BTreeMap<Spanned<String>, ServiceTable>,
     folder: &Path,
+    machine: &Machine,
 ) -> Result<Vec<ServiceSettings>, Mistake> {
     let has_address = |name: &str| {
         (tables.iter()).any(|(key, table)| key.get_ref() == name && table.url.is_some())
     };
-    let mut found = Machine::this().registries(|name| !has_address(name));
+    let mut found = machine.registries(|name| !has_address(name));
     let mut all = Vec::new();
     for (name, mut table) in tables {
         let known = found

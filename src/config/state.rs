@@ -52,6 +52,11 @@ impl StateDir {
         self.0.join("broker.log")
     }
 
+    /// A note of each place that a command was given to write.
+    pub fn exposed(&self) -> PathBuf {
+        self.0.join("workspaces")
+    }
+
     pub fn ca_certificate(&self) -> PathBuf {
         self.0.join("ca.pem")
     }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use jiff::Timestamp;
 use tokio::{io::AsyncReadExt, net::UnixStream};
 
@@ -18,12 +18,14 @@ use super::{
     host::{Caller, Request},
     outline::Outline,
     signals,
+    streams::Pipes,
     trust::Trust,
     variables::{self, Variables},
 };
 use crate::{
     admin::api::{GrantFile, IssueGrant, IssuedGrant},
     config::{Private, Settings, read_text},
+    effect::Code,
     ingress::handover,
     ledger::{GrantId, Isolation, Run},
 };
@@ -49,6 +51,8 @@ pub struct Job<'a> {
     pub time: Duration,
     /// Whether to print the grant.
     pub announces: bool,
+    /// It judges an agent's work, and must get nothing else that the agent could write.
+    pub is_check: bool,
 }
 
 pub struct Finished {
@@ -74,9 +78,19 @@ impl Job<'_> {
         let is_isolated = self.run.isolation != Isolation::None;
         // First, so that a sandbox that can't be had costs no attempt.
         let sandbox = is_isolated.then(|| Sandbox::prepare(&wishes)).transpose()?;
+        let Settings { exposed, state, .. } = self.settings;
+        (exposed.remember(state)).context("the workspace can't be noted in the state folder")?;
         let issued = self.issue(lease, &outline)?;
+        let mut pipes = Pipes::default();
+        let streams = match is_isolated {
+            true => pipes.shield(streams)?,
+            false => streams,
+        };
 
         let mut variables = Variables::of_caller(is_isolated);
+        if self.is_check {
+            variables.keep_clear_of(exposed);
+        }
         variables.rewrite_ssh(&outline.forges, &wishes.git);
         variables.extend(sandbox.as_ref().map(|sandbox| ("HOME", sandbox.home())));
         let mut time = self.time;
@@ -112,6 +126,9 @@ impl Job<'_> {
             }
         };
         drop(sandbox);
+        pipes
+            .drain()
+            .context("the command's output can't be written")?;
         let summary = issued.map(|issued| self.finish(lease, issued.grant));
         let summary = summary.transpose()?;
         Ok(Finished { ending, summary })
@@ -139,12 +156,14 @@ impl Job<'_> {
             write: self.write.clone(),
             program: program.map(|path| self.start.join(path)),
             private,
+            exposed: self.settings.exposed.clone(),
+            is_check: self.is_check,
             origins: std::mem::take(&mut outline.origins),
             files: std::mem::take(&mut outline.files),
             trust: self.grant.is_some().then(trust).transpose()?,
             limits: self.limits,
             shares_terminal: signals::shares_terminal(streams),
-            git: Git::find(&self.workspace),
+            git: Git::find(&self.workspace, &self.settings.exposed),
         })
     }
 
@@ -159,7 +178,9 @@ impl Job<'_> {
         let run = self.run.clone();
         let caller = Caller::new(self.settings, self.config)?;
         let request = Request::Issue(IssueGrant { file, run }.into(), caller);
-        let issued: IssuedGrant = lease.ask(&request)?;
+        let issued: IssuedGrant = lease
+            .ask(&request)
+            .map_err(|error| with_advice(error, &outline.task))?;
         if self.announces {
             let bare = match self.run.isolation {
                 Isolation::None => ", with no isolation",
@@ -204,6 +225,16 @@ impl Job<'_> {
             *lease = Lease::take(self.settings, self.config)?;
             lease.ask(&request)
         })
+    }
+}
+
+/// Issuing spends nothing but an attempt.
+fn with_advice(error: anyhow::Error, task: &str) -> anyhow::Error {
+    match error.to_string().contains(Code::BudgetExhausted.name()) {
+        true => anyhow!(
+            "{error}\nThe task is {task}. Start another with --task NEW (`task` in a grant file), or allow this one more attempts with `effectgate task raise`."
+        ),
+        false => error,
     }
 }
 

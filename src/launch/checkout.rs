@@ -1,7 +1,6 @@
 //! A clean checkout of one revision, in a folder that is thrown away.
 
 use std::{
-    env,
     ffi::OsStr,
     fs,
     path::{Component, Path, PathBuf},
@@ -12,30 +11,35 @@ use tempfile::TempDir;
 
 use super::{
     git::{Git, output_of},
-    variables, workspace_of,
+    workspace_of,
 };
-use crate::effect::Revision;
+use crate::{config::Exposed, effect::Revision};
 
 pub struct Checkout {
     pub path: PathBuf,
     source: PathBuf,
-    /// Where the agent may have worked.
-    workspace: PathBuf,
     git: Git,
     _folder: TempDir,
 }
 
 impl Checkout {
-    /// Only objects come from `source`, and git checks each against its id.
-    pub fn of(revision: Revision, source: Option<&str>) -> anyhow::Result<Self> {
+    /// Where the agent may have worked, unless `source` is a URL.
+    pub fn workspace_at(source: Option<&str>) -> Option<PathBuf> {
         let local = Path::new(source.unwrap_or(".")).canonicalize();
-        let workspace = workspace_of(&local.as_ref().cloned().or_else(|_| env::current_dir())?);
+        Some(workspace_of(&local.ok()?))
+    }
+
+    /// Only objects come from `source`, and git checks each against its id.
+    pub fn of(revision: Revision, source: Option<&str>, exposed: &Exposed) -> anyhow::Result<Self> {
+        let source = match source {
+            Some(source) => Path::new(source).canonicalize().unwrap_or(source.into()),
+            None => Self::workspace_at(None).context("the current folder can't be found")?,
+        };
         let folder = tempfile::Builder::new().prefix("effectgate-").tempdir()?;
         let checkout = Self {
             path: folder.path().canonicalize()?,
-            source: source.map_or(workspace.clone(), |source| local.unwrap_or(source.into())),
-            git: Git::find(&workspace),
-            workspace,
+            source,
+            git: Git::find(folder.path(), exposed),
             _folder: folder,
         };
         let format = format!("--object-format={}", revision.id().kind()).to_lowercase();
@@ -50,7 +54,7 @@ impl Checkout {
         Ok(checkout)
     }
 
-    /// Makes each path just what it is in `base`, and gives where they lie.
+    /// Makes each path just what it is in `base`, even if that is absent, and gives where they lie.
     pub fn take_from(&self, base: Revision, paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
         self.fetch(base)?;
         // The candidate's attributes could have git write these files in another encoding.
@@ -72,17 +76,20 @@ impl Checkout {
                 self.plain_git(words.iter().map(OsStr::new).chain([path.as_os_str()]))
             };
             on_path(&["rm", "-rfq", "--ignore-unmatch", "--"])?;
+            if on_path(&["ls-tree", &base.to_string(), "--"])?.is_empty() {
+                let is_link = |step: &Path| self.path.join(step).is_symlink();
+                ensure!(
+                    !path.ancestors().any(is_link),
+                    "{shown} lies behind a link; take the link from the base too, and first"
+                );
+                eprintln!("effectgate: the base has no {shown}, so the check runs without it");
+                continue;
+            }
             let taken = on_path(&["checkout", "--quiet", &base.to_string(), "--"]);
             taken.with_context(|| format!("{shown} can't be taken from the base"))?;
         }
         fs::remove_file(attributes)?;
         Ok(paths.iter().map(|path| self.path.join(path)).collect())
-    }
-
-    /// Without the programs that the agent may have left beside its commits.
-    pub fn search_path(&self) -> anyhow::Result<String> {
-        let joined = variables::path_outside(&self.workspace)?;
-        Ok(joined.to_string_lossy().into_owned())
     }
 
     fn fetch(&self, revision: Revision) -> anyhow::Result<()> {
@@ -102,9 +109,12 @@ impl Checkout {
     }
 
     /// With none of the user's settings, which the candidate's attributes could call on.
-    fn plain_git(&self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> anyhow::Result<()> {
+    fn plain_git(
+        &self,
+        arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> anyhow::Result<String> {
         let mut command = self.git.command(&self.path)?;
         command.env_clear().env("GIT_CONFIG_NOSYSTEM", "1");
-        output_of(command.arg("--literal-pathspecs").args(arguments)).map(drop)
+        output_of(command.arg("--literal-pathspecs").args(arguments))
     }
 }

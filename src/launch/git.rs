@@ -9,10 +9,11 @@ use std::{
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{redact, variables};
+use super::redact;
+use crate::config::Exposed;
 
-/// What `init`, `clone`, `push -u` and `submodule` write. None names a program to run.
-const INERT: [&str; 24] = [
+/// What `init`, `clone`, `push -u`, `sparse-checkout` and `submodule` write. None names a program to run.
+const INERT: [&str; 25] = [
     "branch.merge",
     "branch.remote",
     "core.autocrlf",
@@ -28,6 +29,7 @@ const INERT: [&str; 24] = [
     "extensions.objectformat",
     "extensions.refstorage",
     "extensions.worktreeconfig",
+    "index.sparse",
     "lfs.repositoryformatversion",
     "remote.fetch",
     "remote.mirror",
@@ -63,7 +65,7 @@ pub struct Git {
     pub in_force: Vec<Entry>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     /// As `git config --list` spells it: `section.name` or `section.Subsection.name`.
     pub key: String,
@@ -71,12 +73,10 @@ pub struct Entry {
 }
 
 impl Git {
-    /// Never one in the workspace, where a command could have put its own.
-    pub fn find(workspace: &Path) -> Self {
-        let folders = variables::search_path_outside(workspace);
-        let mut programs = folders.into_iter().map(|folder| folder.join("git"));
+    /// Never one that a command could have put there.
+    pub fn find(workspace: &Path, exposed: &Exposed) -> Self {
         let mut git = Self {
-            program: programs.find(|program| program.is_file()),
+            program: exposed.program("git"),
             in_force: Vec::new(),
         };
         let listed = git.output(workspace, ["config", "--list", "-z"]);
@@ -138,7 +138,7 @@ impl Git {
 }
 
 impl Entry {
-    fn parts(&self) -> (&str, Option<&str>, &str) {
+    pub fn parts(&self) -> (&str, Option<&str>, &str) {
         let (section, rest) = self.key.split_once('.').unwrap_or((&self.key, ""));
         match rest.rsplit_once('.') {
             Some((subsection, name)) => (section, Some(subsection), name),
@@ -188,22 +188,6 @@ pub fn without_secrets(entries: &[Entry]) -> String {
         value: redact::without_userinfo(&entry.value),
     });
     render(&Vec::from_iter(kept))
-}
-
-/// The further folders of hooks, and files of settings, that these settings have git obey.
-pub fn places_named(entries: &[Entry], git_folder: &Path, tree: &Path) -> Vec<PathBuf> {
-    let place = |entry: &Entry| {
-        let base = match entry.parts() {
-            ("core", None, "hookspath") => tree,
-            ("include" | "includeif", _, "path") => git_folder,
-            _ => return None,
-        };
-        match entry.value.strip_prefix("~/") {
-            Some(below) => Some(std::env::home_dir()?.join(below)),
-            None => (!entry.value.is_empty()).then(|| base.join(&entry.value)),
-        }
-    };
-    entries.iter().filter_map(place).collect()
 }
 
 pub fn render<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> String {

@@ -14,11 +14,8 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use serde::de::DeserializeOwned;
 
-use super::{
-    host::{Request, Unready, Welcome},
-    variables, workspace_of,
-};
-use crate::config::Settings;
+use super::host::{Request, Unready, Welcome};
+use crate::config::{Exposed, Settings};
 
 /// Longer than a broker that is stopping may take over its last writes.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -34,7 +31,9 @@ impl Lease {
         loop {
             let stream = match UnixStream::connect(settings.state.lease_socket()) {
                 Ok(stream) => stream,
-                Err(_) => start_broker(config).context("no broker can be started")?,
+                Err(_) => {
+                    start_broker(config, &settings.exposed).context("no broker can be started")?
+                }
             };
             let mut stream = BufReader::new(stream);
             let why = match receive(&mut stream) {
@@ -105,16 +104,15 @@ fn receive<T: DeserializeOwned>(stream: &mut impl BufRead) -> io::Result<T> {
 }
 
 /// Its standard input is the first lease.
-fn start_broker(config: Option<&Path>) -> io::Result<UnixStream> {
+fn start_broker(config: Option<&Path>, exposed: &Exposed) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(["stage", "broker"]);
+    command.args(["stage", "broker"]).args(&exposed.given);
     if let Some(config) = config {
         command.arg("--config").arg(std::path::absolute(config)?);
     }
     // It runs credential commands while the agent is at work.
-    let workspace = workspace_of(&std::env::current_dir()?);
-    command.env("PATH", variables::path_outside(&workspace)?);
+    command.env("PATH", exposed.search_path());
     // By this, GitHub's runner ends a job's processes; other jobs may still need the broker.
     command.env_remove("RUNNER_TRACKING_ID");
     command.stdin(OwnedFd::from(theirs));

@@ -14,9 +14,14 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::{ClientConnection, StreamOwned};
 use serde::{Deserialize, Serialize};
 
-use super::examine::{Finding, Verdict};
+use super::{
+    examine::{Finding, Verdict},
+    git::{Entry, Git},
+    git_files::GitFiles,
+    redact,
+};
 use crate::{
-    config::Private,
+    config::{Exposed, Private},
     dialect::client_credentials::PLACEHOLDER,
     effect::{OWN_HOST, secrets::Scanner},
     upstream::Trust,
@@ -25,13 +30,14 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Below a home.
-pub const CREDENTIAL_FILES: [&str; 14] = [
+pub const CREDENTIAL_FILES: [&str; 15] = [
     ".aws",
     ".azure",
     ".cargo/credentials",
     ".cargo/credentials.toml",
     ".config/gcloud",
     ".config/gh",
+    ".config/git/credentials",
     ".config/glab-cli",
     ".docker",
     ".git-credentials",
@@ -49,6 +55,43 @@ pub struct Lookout {
     pub listener: Option<SocketAddr>,
     pub admin_socket: Option<PathBuf>,
     pub private: Private,
+    pub git: Suspects,
+}
+
+/// The files in which git may keep a credential.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Suspects {
+    settings: Vec<PathBuf>,
+    stores: Vec<PathBuf>,
+}
+
+impl Suspects {
+    pub fn of(workspace: &Path, exposed: &Exposed) -> Self {
+        let files = GitFiles::in_force(&Git::find(workspace, exposed), workspace);
+        let own = workspace.join(".git/config");
+        Self {
+            settings: files.settings.into_keys().chain([own]).collect(),
+            stores: files.stores.into_iter().collect(),
+        }
+    }
+
+    fn in_reach(&self, scanner: &Scanner) -> impl Iterator<Item = &PathBuf> {
+        let git = Git::find(Path::new("/"), &Exposed::default());
+        let is_credential = |entry: &Entry| {
+            let text = format!("{} {}", entry.key, entry.value);
+            let colons = |text: &str| text.matches(':').count();
+            let has_password = colons(&redact::without_userinfo(&text)) < colons(&text);
+            let is_header =
+                entry.key.ends_with(".extraheader") && redact::names_a_secret(&entry.value);
+            has_password || is_header || scanner.find(text.as_bytes()).next().is_some()
+        };
+        let has_one = move |file: &&PathBuf| {
+            git.read(file)
+                .is_ok_and(|all| all.iter().any(is_credential))
+        };
+        let stores = self.stores.iter().filter(|file| can_be_read(file));
+        self.settings.iter().filter(has_one).chain(stores)
+    }
 }
 
 impl Lookout {
@@ -92,6 +135,7 @@ impl Lookout {
         let files = files.filter(|path| can_be_read(path));
         let mut found = Vec::from_iter(files.map(|path| path.display().to_string()));
         let scanner = Scanner::new([]);
+        found.extend((self.git.in_reach(&scanner)).map(|path| path.display().to_string()));
         for (name, value) in env::vars_os() {
             let name = name.to_string_lossy().into_owned();
             let is_real = self.private.variables.contains(&name) && value != PLACEHOLDER;

@@ -4,6 +4,7 @@ mod attempt;
 mod checkout;
 pub mod examine;
 pub mod git;
+mod git_files;
 pub mod host;
 mod lease;
 #[cfg(target_os = "linux")]
@@ -13,6 +14,7 @@ mod outline;
 mod program;
 mod redact;
 mod signals;
+mod streams;
 mod summary;
 mod trust;
 #[cfg(not(target_os = "linux"))]
@@ -25,8 +27,9 @@ pub use checkout::Checkout;
 pub use lease::Lease;
 #[cfg(target_os = "linux")]
 pub use linux::{Sandbox, stage};
-pub use lookout::Lookout;
-pub use program::{Ending, Program, own_streams};
+pub use lookout::{Lookout, Suspects};
+pub use program::{Ending, Program};
+pub use streams::own_streams;
 pub use summary::Summary;
 #[cfg(not(target_os = "linux"))]
 pub use unsupported::{Sandbox, stage};

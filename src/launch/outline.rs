@@ -16,6 +16,7 @@ use crate::{
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outline {
+    pub task: String,
     pub origins: Vec<Address>,
     pub forges: Vec<Forge>,
     /// The grant, for a person.
@@ -53,6 +54,7 @@ impl Outline {
         });
         let declared = grant.services.iter().filter(|service| service.declared);
         Self {
+            task: grant.task.to_string(),
             origins: Vec::from_iter(BTreeSet::from_iter(origins)),
             forges: forges.collect(),
             lines: lines(grant),

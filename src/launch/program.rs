@@ -2,12 +2,8 @@
 
 use std::{
     ffi::OsString,
-    fs::File,
     io::{self, Write},
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::process::ExitStatusExt,
-    },
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
     process::{Command, ExitStatus},
     time::Duration,
 };
@@ -34,6 +30,8 @@ pub enum Ending {
     Deadline,
     Memory,
     Processes,
+    /// A file that a mount protected was replaced from outside.
+    Uncovered,
 }
 
 impl Program {
@@ -114,7 +112,7 @@ impl Ending {
         match self {
             Self::Status(status) | Self::NotStarted(status) => status,
             Self::Deadline => 124,
-            Self::Memory | Self::Processes => 137,
+            Self::Memory | Self::Processes | Self::Uncovered => 137,
         }
     }
 
@@ -122,6 +120,9 @@ impl Ending {
     pub fn cause(self) -> Option<&'static str> {
         match self {
             Self::Status(_) | Self::NotStarted(_) => None,
+            Self::Uncovered => Some(
+                "The command was ended because a file that it must not read or change was replaced from outside. Run it again.",
+            ),
             Self::Deadline => Some("The command was ended at its deadline."),
             Self::Memory => Some("The command was ended for using more than --memory allows."),
             Self::Processes => {
@@ -129,20 +130,4 @@ impl Ending {
             }
         }
     }
-}
-
-/// Our standard streams, for a command. A file as input goes through a pipe: by way of /proc, the
-/// command could open it again for writing.
-pub fn own_streams() -> io::Result<[OwnedFd; 3]> {
-    let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let about = input.metadata()?;
-    let input = if about.is_file() || about.is_dir() {
-        let (reader, mut writer) = io::pipe()?;
-        std::thread::spawn(move || io::copy(&mut input, &mut writer));
-        reader.into()
-    } else {
-        input.into()
-    };
-    let output = io::stdout().as_fd().try_clone_to_owned()?;
-    Ok([input, output, io::stderr().as_fd().try_clone_to_owned()?])
 }

@@ -38,6 +38,10 @@ pub fn names_a_secret(name: &str) -> bool {
     SECRET.iter().any(|word| name.contains(word))
 }
 
+pub fn may_hold_a_secret(text: &str) -> bool {
+    names_a_secret(text) || without_userinfo(text) != text
+}
+
 fn is_plain(name: &str) -> bool {
     let is_route = ROUTE.iter().any(|word| name.contains(word));
     !names_a_secret(name) && !is_route && !matches!(name, "ca" | "ca[]")

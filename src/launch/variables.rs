@@ -1,16 +1,11 @@
 //! The command's environment: a few of the caller's variables, and those that lead to the broker.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    ffi::OsString,
-    io,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, env, ffi::OsString, path::Path};
 
 use anyhow::ensure;
 
 use super::{git::Git, outline::Forge, trust};
+use crate::config::Exposed;
 
 const PASSED: [&str; 22] = [
     "CARGO_TERM_COLOR",
@@ -71,6 +66,20 @@ impl Variables {
         };
         let passed = env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed));
         Self(passed.collect())
+    }
+
+    /// Without the toolchains that an agent may have left beside its commits.
+    pub fn keep_clear_of(&mut self, exposed: &Exposed) {
+        for name in TOOLCHAINS {
+            let folder = self.0.get(std::ffi::OsStr::new(name)).map(Path::new);
+            if folder.is_some_and(|folder| exposed.touches(folder)) {
+                eprintln!(
+                    "effectgate: the check does not get {name}, whose folder a command could have written"
+                );
+                self.0.remove(std::ffi::OsStr::new(name));
+            }
+        }
+        self.set("PATH", exposed.search_path());
     }
 
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
@@ -153,23 +162,6 @@ pub fn asked_for(asked: &[String], secret: &[String]) -> anyhow::Result<Vec<(Str
         added.push((name.to_owned(), value));
     }
     Ok(added)
-}
-
-/// The folders of PATH that a command in `workspace` can't put a program into.
-pub fn search_path_outside(workspace: &Path) -> Vec<PathBuf> {
-    let is_outside = |folder: &PathBuf| {
-        let real = folder.canonicalize();
-        folder.is_absolute()
-            && !folder.starts_with(workspace)
-            && real.is_ok_and(|real| !real.starts_with(workspace))
-    };
-    let all = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&all).filter(is_outside).collect()
-}
-
-/// The same as the value of PATH.
-pub fn path_outside(workspace: &Path) -> io::Result<OsString> {
-    env::join_paths(search_path_outside(workspace)).map_err(io::Error::other)
 }
 
 /// The part of an SSH remote on `host` that comes before the repository's name.

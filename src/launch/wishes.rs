@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{git::Git, outline::Address, trust::Trust};
-use crate::config::Private;
+use crate::config::{Exposed, Private};
 
 pub struct Wishes {
     /// The folder that the command may change. It and `start` have no link in their paths.
@@ -19,6 +19,10 @@ pub struct Wishes {
     /// The command's own file, if it was given as a path.
     pub program: Option<PathBuf>,
     pub private: Private,
+    /// No link there is followed.
+    pub exposed: Exposed,
+    /// The command judges an agent's work, so it gets no toolchain or setting from those places.
+    pub is_check: bool,
     /// Where a connection leads to the broker.
     pub origins: Vec<Address>,
     /// For package managers, by their place below the home folder.

@@ -1,6 +1,6 @@
 //! apt's sources, in the one-line format and in deb822.
 
-use super::{Found, Machine, read};
+use super::{Found, Machine};
 
 pub fn find(machine: &Machine) -> Vec<Found> {
     let folder = std::fs::read_dir(machine.etc.join("apt/sources.list.d"));
@@ -11,7 +11,7 @@ pub fn find(machine: &Machine) -> Vec<Found> {
     files.insert(0, machine.etc.join("apt/sources.list"));
     let mut found = Vec::new();
     for file in files {
-        let text = read(&file);
+        let text = machine.read(&file);
         let lines: Vec<_> = match file.extension().and_then(|it| it.to_str()) {
             Some("list") => text
                 .lines()

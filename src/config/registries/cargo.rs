@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Found, Machine, authorization, read};
+use super::{Found, Machine, authorization};
 
 pub fn find(machine: &Machine) -> Vec<Found> {
     let folder = machine.path("CARGO_HOME", ".cargo");
     let [config, credentials] = ["config", "credentials"].map(|name| {
-        let text = read(folder.join(name));
+        let text = machine.read(folder.join(name));
         let text = if text.is_empty() {
-            read(folder.join(name).with_extension("toml"))
+            machine.read(folder.join(name).with_extension("toml"))
         } else {
             text
         };

@@ -1,14 +1,25 @@
 //! The address that is built into a package manager, for a machine whose configuration names none.
 
 use std::{
-    ffi::OsStr,
+    env,
+    path::Path,
     process::{Command, Stdio},
 };
 
-use crate::effect::base_url;
+use crate::{config::Exposed, effect::base_url};
+
+/// What the shims of version managers need to find the real program.
+const SHIMS: [&str; 6] = [
+    "ASDF_DATA_DIR",
+    "HOME",
+    "LD_LIBRARY_PATH",
+    "NVM_DIR",
+    "PYENV_ROOT",
+    "VOLTA_HOME",
+];
 
 /// Runs the package manager, which is too slow to do for every command.
-pub fn default_url(preset: &str, search_path: &OsStr) -> Option<String> {
+pub fn default_url(preset: &str, exposed: &Exposed) -> Option<String> {
     let (program, arguments, after): (_, &[_], _) = match preset {
         "npm" => ("npm", &["config", "get", "registry"], ""),
         "pip" => (
@@ -18,12 +29,19 @@ pub fn default_url(preset: &str, search_path: &OsStr) -> Option<String> {
         ),
         _ => return None,
     };
-    let mut command = Command::new(program);
-    // Away from the workspace, whose files an agent can write.
+    let is_sound = |folder: &Path| folder.is_absolute() && !exposed.touches(folder);
+    let shims = SHIMS
+        .into_iter()
+        .filter_map(|name| Some((name, env::var_os(name)?)));
+    let mut command = Command::new(exposed.program(program)?);
+    // With no secret to expand, and none of the user's files, which may lead into a workspace.
     command
         .args(arguments)
         .current_dir("/")
-        .env("PATH", search_path)
+        .env_clear()
+        .envs(shims.filter(|(_, value)| env::split_paths(value).all(|it| is_sound(&it))))
+        .envs(["NPM_CONFIG_USERCONFIG", "PIP_CONFIG_FILE"].map(|name| (name, "/dev/null")))
+        .env("PATH", exposed.search_path())
         .env("COLUMNS", "1000");
     let output = command.stdin(Stdio::null()).output().ok()?;
     let text = String::from_utf8(output.stdout).ok()?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Found, Machine, assignments, read};
+use super::{Found, Machine, assignments};
 use crate::effect::ServiceKind;
 
 pub fn find(machine: &Machine) -> Vec<Found> {
@@ -14,7 +14,7 @@ pub fn find(machine: &Machine) -> Vec<Found> {
         .map(|root| root.join("go.env"))
         .into_iter()
         .chain([user]);
-    let texts: Vec<_> = files.map(read).collect();
+    let texts: Vec<_> = files.map(|file| machine.read(file)).collect();
     let written: BTreeMap<_, _> = texts.iter().flat_map(|text| assignments(text)).collect();
     let setting = |name: &str| machine.variable(name).or(written.get(name).copied());
 

@@ -1,13 +1,13 @@
 //! The mirrors, repositories and servers of Maven's `settings.xml`.
 
-use super::{Found, Machine, basic, read};
+use super::{Found, Machine, basic};
 
 pub fn find(machine: &Machine) -> Vec<Found> {
     let files = [
         machine.home.join(".m2/settings.xml"),
         machine.etc.join("maven/settings.xml"),
     ];
-    let text = without_comments(&files.map(read).concat());
+    let text = without_comments(&files.map(|file| machine.read(file)).concat());
     let field = |element, name| {
         let written = elements(element, name).next()?.trim();
         let written = written

@@ -1,5 +1,5 @@
 //! Finds package registries in the package managers' own configuration: the broker's variables, and
-//! the files of its user and its system. A project's files are never read, as an agent can write them.
+//! the files of its user and its system. No file is read that a command could have written.
 
 mod apt;
 mod cargo;
@@ -12,6 +12,7 @@ mod pip;
 mod tests;
 
 use std::{
+    cell::RefCell,
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
@@ -19,7 +20,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 pub use defaults::default_url;
 
-use super::{ServiceSettings, credential::CredentialSettings, service::Dialling};
+use super::{Exposed, ServiceSettings, credential::CredentialSettings, service::Dialling};
 use crate::{
     credential::{Placement, Source},
     effect::{Home, Service, ServiceKind, base_url, decoded},
@@ -30,6 +31,8 @@ pub struct Machine {
     variables: BTreeMap<String, String>,
     home: PathBuf,
     etc: PathBuf,
+    exposed: Exposed,
+    passed_over: RefCell<Vec<PathBuf>>,
 }
 
 /// One registry, as its package manager knows it.
@@ -57,7 +60,7 @@ const MANAGERS: [(&str, ServiceKind, Find); 6] = [
 ];
 
 impl Machine {
-    pub fn this() -> Self {
+    pub fn this(exposed: Exposed) -> Self {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
@@ -65,6 +68,8 @@ impl Machine {
             variables: std::env::vars_os().filter_map(text).collect(),
             home: dirs::home_dir().unwrap_or_else(|| "/nonexistent".into()),
             etc: "/etc".into(),
+            exposed,
+            passed_over: RefCell::default(),
         }
     }
 
@@ -109,6 +114,21 @@ impl Machine {
         all
     }
 
+    pub fn passed_over(self) -> Vec<PathBuf> {
+        self.passed_over.into_inner()
+    }
+
+    /// A file that is missing or unreadable says nothing. Nor does one that a command could have
+    /// written: it could send any of our variables to any address.
+    fn read(&self, path: impl AsRef<Path>) -> String {
+        let path = path.as_ref();
+        if path.exists() && !self.exposed.touches(path) {
+            return std::fs::read_to_string(path).unwrap_or_default();
+        }
+        (self.passed_over.borrow_mut()).extend(path.exists().then(|| path.into()));
+        String::new()
+    }
+
     fn variable(&self, name: &str) -> Option<&str> {
         let value = self.variables.get(name).map(|value| value.trim());
         value.filter(|value| !value.is_empty())
@@ -122,7 +142,9 @@ impl Machine {
     /// The folder above the `bin` that a program on `PATH` is really in.
     fn installation_of(&self, program: &str) -> Option<PathBuf> {
         let folders = std::env::split_paths(self.variable("PATH")?).filter(|it| it.is_absolute());
-        let mut found = folders.filter_map(|folder| folder.join(program).canonicalize().ok());
+        let programs = folders.map(|folder| folder.join(program));
+        let mut found = (programs.filter(|it| it.exists() && !self.exposed.touches(it)))
+            .flat_map(|it| it.canonicalize());
         Some(found.next()?.parent()?.parent()?.to_owned())
     }
 
@@ -187,11 +209,6 @@ fn basic(username: &str, password: &str) -> (Placement, String) {
 /// `value` is the whole of the header's.
 fn authorization(value: &str) -> (Placement, String) {
     (Placement::Header(http::header::AUTHORIZATION), value.into())
-}
-
-/// A file that is missing or unreadable says nothing.
-fn read(path: impl AsRef<Path>) -> String {
-    std::fs::read_to_string(path).unwrap_or_default()
 }
 
 /// The `key = value` lines of a file that has no sections.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::{Found, Machine, assignments, authorization, basic, read};
+use super::{Found, Machine, assignments, authorization, basic};
 use crate::credential::Placement;
 
 type Config = BTreeMap<String, String>;
@@ -39,7 +39,7 @@ fn config(machine: &Machine) -> Config {
         .into_iter()
         .chain(global)
         .chain([user])
-        .map(read)
+        .map(|file| machine.read(file))
     {
         let expanded = |(key, value)| (machine.expand(key, ""), machine.expand(value, ""));
         config.extend(assignments(&text).map(expanded));

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use super::{Found, Machine, read};
+use super::{Found, Machine};
 
 pub fn find(machine: &Machine) -> Vec<Found> {
     let mut options = BTreeMap::new();
     for file in files(machine) {
-        read_options(&read(file), &mut options);
+        read_options(&machine.read(file), &mut options);
     }
     let option = |variables: &[&str], key: &str| {
         let in_file = |section: &str| options.get(&format!("{section}.{key}")).map(String::as_str);

@@ -16,6 +16,8 @@ fn found(variables: &[(&str, &str)], files: &[(&str, &str)]) -> Vec<String> {
             .collect(),
         home: root.path().join("home"),
         etc: root.path().join("etc"),
+        exposed: Exposed::default(),
+        passed_over: RefCell::default(),
     };
     let line = |settings: ServiceSettings| {
         let secret = match settings.credential {

@@ -15,6 +15,19 @@ use crate::{
 const SCOPE: &str =
     "It may read and search issues, and at most comment on them, transition them and attach files.";
 
+/// Not `reconcileIssues`, which names issues by numbers that say nothing of their projects.
+const SEARCH_FIELDS: [&str; 9] = [
+    "jql",
+    "expand",
+    "fields",
+    "fieldsByKeys",
+    "maxResults",
+    "nextPageToken",
+    "properties",
+    "startAt",
+    "validateQuery",
+];
+
 pub struct Jira;
 
 impl Dialect for Jira {
@@ -106,10 +119,13 @@ fn transition(issue: IssueKey, body: &Value) -> Result<Use, Refusal> {
     })
 }
 
-/// Clients send empty objects for what they do not set.
+/// Clients send empty objects and lists for what they do not set.
 fn only_fields(object: &Value, allowed: &[&str], what: &str) -> Result<(), Refusal> {
-    let is_set =
-        |value: &Value| !value.is_null() && value.as_object().is_none_or(|it| !it.is_empty());
+    let is_set = |value: &Value| match value {
+        Value::Object(fields) => !fields.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        _ => !value.is_null(),
+    };
     let mut fields = object.as_object().into_iter().flatten();
     match fields.find(|(key, value)| is_set(value) && !allowed.contains(&key.as_str())) {
         None => Ok(()),
@@ -160,6 +176,10 @@ fn search_by_query(incoming: &Incoming<'_>) -> Result<Route, Refusal> {
 fn search_by_body(incoming: &Incoming<'_>) -> Result<Route, Refusal> {
     let scope = scope(incoming)?;
     with_body(incoming, move |body| {
+        only_fields(body, &SEARCH_FIELDS, "A search")?;
+        if let Some(fields) = body.as_object_mut() {
+            fields.retain(|key, _| SEARCH_FIELDS.contains(&key.as_str()));
+        }
         body["jql"] = jql::confine(body["jql"].as_str().unwrap_or_default(), &scope)?.into();
         Ok(Use::JiraRead { issue: None })
     })

@@ -17,15 +17,20 @@ use crate::{
 const MOST_NAMES: usize = 64;
 
 /// The keys that no other spelling may hide.
-const DECISIVE: [&str; 13] = [
+const DECISIVE: [&str; 18] = [
+    "api_base",
     "container",
+    "conversation",
     "definition",
     "fallbacks",
+    "file_data",
     "file_id",
     "file_url",
     "image_url",
     "mcp_servers",
     "model",
+    "models",
+    "plugins",
     "source",
     "tools",
     "type",
@@ -61,7 +66,11 @@ pub fn read(
         return Err(Refusal::ambiguous("The call names no model."));
     }
     // These search the web with no tool declared.
-    let searches = |model: &String| model.contains("-search") || model.contains("deep-research");
+    let searches = |model: &String| {
+        ["-search", "deep-research", ":online"]
+            .iter()
+            .any(|it| model.contains(it))
+    };
     if walk.call.metered && walk.call.models.iter().any(searches) {
         walk.tool("web_search")?;
     }
@@ -73,9 +82,16 @@ impl Walk {
     fn value(&mut self, name: &str, value: &Value) -> Result<(), Refusal> {
         match value {
             Value::Array(items) => items.iter().try_for_each(|item| self.value(name, item)),
-            Value::Object(object) => object.iter().try_for_each(|(key, value)| {
-                self.field((name, kind_of(object)), &snake_case(key), value)
-            }),
+            Value::Object(object) => {
+                self.call.stored |= name == "input" && is_reference(object);
+                object.iter().try_for_each(|(key, value)| {
+                    self.field((name, kind_of(object)), &snake_case(key), value)
+                })
+            }
+            // Gateways take a list of models to try in turn.
+            Value::String(model) if matches!(name, "models" | "fallbacks") => {
+                note(&mut self.call.models, model)
+            }
             _ => Ok(()),
         }
     }
@@ -90,8 +106,9 @@ impl Walk {
             (_, "system_tool", _) => self.tool(value["name"].as_str().unwrap_or(key)),
             (_, "mcp_servers", _) => self.tool("mcp"),
             (("", _), "container", _) => self.tool("code_execution"),
+            (("", _), "plugins", _) => self.tool("plugins"),
             (_, "web_search_options" | "search_parameters", _) => self.tool("web_search"),
-            (("" | "fallbacks" | "requests", _), "model", Value::String(model)) => {
+            (("" | "fallbacks" | "models" | "requests", _), "model", Value::String(model)) => {
                 let bare = model.strip_prefix("models/").filter(|_| self.is_google);
                 note(&mut self.call.models, bare.unwrap_or(model))
             }
@@ -101,10 +118,13 @@ impl Walk {
                 self.value("", &json::parse(&inner)?)
             }
             (_, "file_id" | "file_ids" | "cached_content", _)
+            | (("", _), "conversation", _)
             | (("", _), "prompt", Value::Object(_)) => {
                 self.call.stored = true;
                 Ok(())
             }
+            // Base64 has no colon.
+            (_, "file_data", Value::String(url)) if url.contains(':') => self.url(url),
             (_, _, Value::String(url)) if is_input(within, key) => self.url(url),
             (_, _, Value::Array(urls))
                 if is_input(within, key) && urls.iter().any(Value::is_string) =>
@@ -184,8 +204,17 @@ fn is_input((name, kind): (&str, &str), key: &str) -> bool {
         matches!(last, Some("url" | "uri" | "urls" | "uris"))
     };
     is_address(key)
+        || key == "api_base"
         || matches!(key, "url" | "uri")
             && (kind == "url" || is_address(name) || matches!(name, "source" | "s3_location"))
+}
+
+/// An item of OpenAI's that stands for a stored one. Its type may be left out.
+fn is_reference(item: &Object) -> bool {
+    match kind_of(item) {
+        "" => item.contains_key("id") && item.get("role").is_none_or(Value::is_null),
+        kind => kind == "item_reference",
+    }
 }
 
 /// A provider's tool in the mode in which it reaches nothing.

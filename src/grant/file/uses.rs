@@ -258,7 +258,9 @@ impl Reader<'_> {
             transitions: (!ids.is_empty()).then(|| (limited("transitions", 10), ids)),
         };
         if rule.projects.is_empty() && rule.issues.is_empty() {
-            let message = format!("set `issues` or `projects` in [{place}]");
+            let message = format!(
+                "set `issues` or `projects` in [{place}] of a grant file, which `run` takes with --grant FILE"
+            );
             return Err(Mistake::at(entry.span.clone(), message));
         }
         Ok(rule)

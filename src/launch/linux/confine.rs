@@ -25,6 +25,8 @@ const KEPT_BY_ROOT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETUID)
     .union(CapabilitySet::NET_BIND_SERVICE);
 
+type Calls = BTreeMap<i64, Vec<SeccompRule>>;
+
 /// An ordinary user's capabilities in a namespace would otherwise end at the next `exec`.
 pub fn hand_down_capabilities() -> io::Result<()> {
     let mut sets = capabilities(None)?;
@@ -63,7 +65,13 @@ pub fn give_up_privileges() -> anyhow::Result<()> {
     set_capabilities(None, sets)?;
     // So that the command can neither trace this process nor take its channels.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    Ok(seccompiler::apply_filter(&filter()?)?)
+    // Its mode is out of a filter's sight. Programs fall back on `openat` where the kernel lacks it.
+    let unknown = BTreeMap::from([(libc::SYS_openat2, Vec::new())]);
+    seccompiler::apply_filter(&filter(unknown, libc::ENOSYS)?)?;
+    Ok(seccompiler::apply_filter(&filter(
+        refused()?,
+        libc::EPERM,
+    )?)?)
 }
 
 fn each(set: CapabilitySet) -> impl Iterator<Item = CapabilitySet> {
@@ -71,8 +79,8 @@ fn each(set: CapabilitySet) -> impl Iterator<Item = CapabilitySet> {
     bits.filter(move |capability| set.contains(*capability))
 }
 
-/// Refuses the system calls that reach things which no namespace covers.
-fn filter() -> anyhow::Result<BpfProgram> {
+/// The system calls that reach things which no namespace covers.
+fn refused() -> anyhow::Result<Calls> {
     let when = |argument, value| {
         let (length, equal) = (SeccompCmpArgLen::Dword, SeccompCmpOp::Eq);
         SeccompRule::new(vec![SeccompCondition::new(argument, length, equal, value)?])
@@ -80,7 +88,7 @@ fn filter() -> anyhow::Result<BpfProgram> {
     // Typing into the caller's terminal.
     let typing = vec![when(1, libc::TIOCSTI as _)?, when(1, libc::TIOCLINUX as _)?];
     let mut refused = BTreeMap::from([
-        (libc::SYS_ioctl, typing.clone()),
+        (libc::SYS_ioctl, typing),
         // A virtual machine's line to its host, which io_uring could open unseen.
         (libc::SYS_socket, vec![when(0, libc::AF_VSOCK as _)?]),
         (libc::SYS_io_uring_setup, Vec::new()),
@@ -90,15 +98,59 @@ fn filter() -> anyhow::Result<BpfProgram> {
         (libc::SYS_request_key, Vec::new()),
         (libc::SYS_syslog, Vec::new()),
     ]);
+    refused.extend(setting_user_id()?);
+    Ok(refused)
+}
+
+/// On the host, such a file would give our user's rights to whoever can reach it.
+fn setting_user_id() -> anyhow::Result<Calls> {
+    const FCHMODAT2: i64 = 452;
+    // Each with the place of its mode, and that of the flags which say whether the mode counts.
+    let calls = [
+        (libc::SYS_fchmod, 1, None),
+        (libc::SYS_fchmodat, 2, None),
+        (FCHMODAT2, 2, None),
+        (libc::SYS_mknodat, 2, None),
+        (libc::SYS_openat, 3, Some(2)),
+        #[cfg(target_arch = "x86_64")]
+        (libc::SYS_chmod, 1, None),
+        #[cfg(target_arch = "x86_64")]
+        (libc::SYS_creat, 1, None),
+        #[cfg(target_arch = "x86_64")]
+        (libc::SYS_mknod, 1, None),
+        #[cfg(target_arch = "x86_64")]
+        (libc::SYS_open, 2, Some(1)),
+    ];
+    let has = |argument, bits| {
+        let (length, masked) = (SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(bits));
+        SeccompCondition::new(argument, length, masked, bits)
+    };
+    let mut refused = Calls::new();
+    for (call, mode, flags) in calls {
+        let sets = has(mode, libc::S_ISUID.into())?;
+        let rules = match flags {
+            None => vec![SeccompRule::new(vec![sets])?],
+            Some(flags) => {
+                let with = |flag| SeccompRule::new(vec![sets.clone(), has(flags, flag as u64)?]);
+                vec![with(libc::O_CREAT)?, with(libc::O_TMPFILE)?]
+            }
+        };
+        refused.insert(call, rules);
+    }
+    Ok(refused)
+}
+
+fn filter(mut refused: Calls, error: i32) -> anyhow::Result<BpfProgram> {
     if cfg!(target_arch = "x86_64") {
         // The x32 interface has the same calls under other numbers.
         const X32: i64 = 0x4000_0000;
         const X32_IOCTL: i64 = 514;
         let again = (refused.clone().into_iter()).map(|(call, rules)| (X32 | call, rules));
-        refused.extend(again.chain([(X32 | X32_IOCTL, typing)]));
+        let typing = refused.get(&libc::SYS_ioctl).cloned();
+        refused.extend(again.chain(typing.map(|rules| (X32 | X32_IOCTL, rules))));
     }
     let (refusal, machine) = (
-        SeccompAction::Errno(libc::EPERM as _),
+        SeccompAction::Errno(error as _),
         std::env::consts::ARCH.try_into()?,
     );
     Ok(SeccompFilter::new(refused, SeccompAction::Allow, refusal, machine)?.try_into()?)

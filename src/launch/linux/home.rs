@@ -7,10 +7,12 @@ use std::{
 };
 
 use anyhow::ensure;
-use nix::unistd::{User, geteuid};
 
 use super::layout::{Cover, Layout, Place};
-use crate::launch::{INSIDE, Wishes, lookout::CREDENTIAL_FILES, redact, variables::TOOLCHAINS};
+use crate::{
+    config::accounts_home,
+    launch::{INSIDE, Wishes, lookout::CREDENTIAL_FILES, redact, variables::TOOLCHAINS},
+};
 
 /// Below the home. Each holds programs and libraries only.
 const INSTALLED: [&str; 22] = [
@@ -49,12 +51,15 @@ const SYSTEM_SETTINGS: [&str; 4] = [
     "/etc/xdg/pip/pip.conf",
     "/usr/etc/npmrc",
 ];
+const MOVING_SETTINGS: [&str; 3] = [
+    "NPM_CONFIG_GLOBALCONFIG",
+    "NPM_CONFIG_USERCONFIG",
+    "PIP_CONFIG_FILE",
+];
 const INSTALLATIONS_SETTINGS: [&str; 2] = ["etc/npmrc", "pip.conf"];
 
 pub fn furnish(layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<()> {
-    let account = User::from_uid(geteuid()).ok().flatten();
-    let account = account.and_then(|user| user.dir.canonicalize().ok());
-    let account = account.filter(|home| home.parent().is_some());
+    let account = accounts_home();
     ensure!(
         account.as_ref() != Some(&wishes.workspace),
         "your home can't be the workspace, which the command may read and change; go to the project's folder"
@@ -78,6 +83,7 @@ pub fn furnish(layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<()> {
     for path in SYSTEM_SETTINGS.map(Path::new) {
         redact_in_place(layout, path);
     }
+    redact_moved_settings(layout, wishes);
     for (name, text) in &wishes.files {
         point_at_registry(name, text, layout);
         // Java takes its home from the account, whatever HOME says.
@@ -107,7 +113,7 @@ pub fn furnish(layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<()> {
 
 fn bring_from(home: &Path, layout: &mut Layout) {
     for name in INSTALLED {
-        layout.show(&home.join(name), Place::Throwaway);
+        show_toolchain(&home.join(name), layout);
     }
     for name in USERS_SETTINGS {
         if let Some(text) = read(&home.join(name), layout) {
@@ -174,7 +180,7 @@ fn bring_cargo(root: &Path, layout: &mut Layout) {
     }
     layout.show(root, Place::Empty);
     for name in ["bin", "git", "registry"] {
-        layout.show(&real.join(name), Place::Throwaway);
+        show_toolchain(&real.join(name), layout);
     }
     let read = |name| read(&real.join(name), layout);
     if let Some(text) = read("config").or_else(|| read("config.toml")) {
@@ -238,7 +244,59 @@ fn bring(path: &Path, layout: &mut Layout) {
         .take_while(|(other, _)| other.starts_with(&real))
         .any(|(_, place)| is_kept_apart(place));
     if !holds_more && path.is_absolute() {
-        layout.show(path, Place::Throwaway);
+        show_toolchain(path, layout);
+    }
+}
+
+/// Without the credentials that people keep at the top of such a folder.
+fn show_toolchain(path: &Path, layout: &mut Layout) {
+    let shown = layout.show(path, Place::Throwaway);
+    let Some(folder) = shown.filter(|real| !layout.is_writable(real)) else {
+        return;
+    };
+    // Under a strict umask every file is closed, and that says nothing about it.
+    let is_open = folder.metadata().is_ok_and(|it| it.mode() & 0o004 != 0);
+    for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+        let (name, path) = (entry.file_name(), entry.path());
+        let is_closed = |about: fs::Metadata| about.is_file() && about.mode() & 0o115 == 0;
+        let may_be_private = is_open || name.as_encoded_bytes().starts_with(b".");
+        if name == ".npmrc" || name == "npmrc" {
+            redact_in_place(layout, &path);
+        } else if name == ".env" && path.is_file() && !path.is_symlink()
+            || CREDENTIAL_FILES.iter().any(|it| name == *it) && !path.is_symlink()
+            || may_be_private && entry.metadata().is_ok_and(is_closed)
+        {
+            layout.cover(path, Cover::Hidden);
+        }
+    }
+}
+
+/// CI jobs keep these in the workspace, where they are cached. Git would take a committed one for changed.
+fn redact_moved_settings(layout: &mut Layout, wishes: &Wishes) {
+    let mut redact = |path: PathBuf, clean: fn(&str) -> String| {
+        let path = wishes.start.join(path);
+        if let Some(text) = read(&path, layout).filter(|text| redact::may_hold_a_secret(text))
+            && !wishes.git.has_committed(&wishes.workspace, &path)
+        {
+            layout.guard(&path, Cover::Replaced(clean(&text)));
+        }
+    };
+    for (name, path) in env::vars_os() {
+        if MOVING_SETTINGS
+            .iter()
+            .any(|it| name.eq_ignore_ascii_case(it))
+        {
+            redact(path.into(), redact::lines);
+        }
+    }
+    let usual = env::home_dir().map(|home| home.join(".cargo"));
+    for root in env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(usual)
+    {
+        redact(root.join("config"), redact::toml);
+        redact(root.join("config.toml"), redact::toml);
     }
 }
 

@@ -1,12 +1,17 @@
 //! The first process inside: builds the sandbox, starts the command, and ends everything.
 
 use std::{
+    fs::{self, File},
     io,
     net::TcpListener,
     os::{
         fd::{AsFd, OwnedFd},
-        unix::process::ExitStatusExt,
+        unix::{
+            fs::{FileTypeExt, MetadataExt},
+            process::ExitStatusExt,
+        },
     },
+    path::PathBuf,
     process::ExitStatus,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
@@ -59,10 +64,13 @@ pub fn run() -> anyhow::Result<()> {
         }
         Err(error) => return Ok(caller.send(&Err::<(), _>(format!("{error:#}")), &[])?),
     }
+    // What lies in a hidden folder has no cover of its own.
+    let covers = plan.layout.vital_covers();
+    let covers = Vec::from_iter(covers.filter(|path| path.symlink_metadata().is_ok()));
     let Ok((Order::Start(program), streams)) = caller.receive() else {
         return Ok(());
     };
-    let ending = attend(&program, streams, caller, plan.limits)?;
+    let ending = attend(&program, streams, caller, plan.limits, &covers)?;
     Ok(keeper.send(&ending, &[])?)
 }
 
@@ -80,8 +88,14 @@ fn attend(
     streams: Vec<OwnedFd>,
     caller: Channel,
     limits: Limits,
+    covers: &[&PathBuf],
 ) -> anyhow::Result<Ending> {
-    let Ok(streams) = streams.try_into() else {
+    let is_uncovered = || !covers.iter().all(|path| mounts::is_covered(path));
+    if is_uncovered() {
+        return Ok(Ending::Uncovered);
+    }
+    let streams = streams.into_iter().map(with_our_null);
+    let Ok(streams) = streams.collect::<io::Result<Vec<_>>>()?.try_into() else {
         bail!("the command's streams did not arrive");
     };
     // Both threads start first, while the limit on processes is sure to leave room for them.
@@ -102,6 +116,9 @@ fn attend(
             Err(RecvTimeoutError::Timeout) => {}
             status => return Ok(Ending::Status(status??)),
         }
+        if is_uncovered() {
+            return Ok(Ending::Uncovered);
+        }
         if let Some(ending) = usage::exceeded(limits)? {
             return Ok(ending);
         }
@@ -110,6 +127,16 @@ fn attend(
             drop(ending.recv_timeout(GRACE));
             return Ok(Ending::Deadline);
         }
+    }
+}
+
+/// Root could change the mode of the host's /dev/null through a stream. Ours is mounted read-only.
+fn with_our_null(stream: OwnedFd) -> io::Result<OwnedFd> {
+    let (stream, null) = (File::from(stream), "/dev/null");
+    let about = stream.metadata()?;
+    match about.file_type().is_char_device() && about.rdev() == fs::metadata(null)?.rdev() {
+        true => Ok(File::options().read(true).write(true).open(null)?.into()),
+        false => Ok(stream.into()),
     }
 }
 

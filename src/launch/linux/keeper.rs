@@ -10,7 +10,7 @@ use nix::sched::{CloneFlags, unshare};
 use rustix::process::{setpgid, setsid};
 use serde::{Deserialize, Serialize};
 
-use super::{channel::Channel, confine, start_stage, sweep::Watch};
+use super::{channel::Channel, confine, locks::Lock, start_stage, sweep::Watch};
 use crate::launch::Ending;
 
 #[derive(Serialize, Deserialize)]
@@ -32,8 +32,10 @@ pub fn run() -> anyhow::Result<()> {
     let Ok((watch, _)) = (caller.send(&made, &[])).and_then(|()| caller.receive::<Watch>()) else {
         return Ok(());
     };
+    let locks = Vec::from_iter(watch.locks.iter().filter_map(|path| Lock::take(path)));
     let ending = keep(watch.shares_terminal).map_err(|error| format!("{error:#}"));
     let notes = watch.sweep();
+    drop(locks);
     drop(caller.send(&Report { ending, notes }, &[]));
     Ok(())
 }

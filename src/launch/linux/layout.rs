@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
     os::unix::fs::{FileTypeExt, MetadataExt},
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
@@ -15,7 +15,10 @@ use super::{
     survey::{self, Survey},
     sweep::Watch,
 };
-use crate::launch::{INSIDE, Wishes, git, trust::BUNDLE};
+use crate::{
+    config::{Exposed, steps},
+    launch::{INSIDE, Wishes, git, trust::BUNDLE},
+};
 
 const SYSTEM: [&str; 14] = [
     "/bin",
@@ -54,9 +57,15 @@ pub struct Layout {
     pub places: BTreeMap<PathBuf, Place>,
     pub files: Vec<(PathBuf, Vec<u8>)>,
     pub covers: BTreeMap<PathBuf, Cover>,
+    /// The covered sockets and pipes, which come and go with the processes outside.
+    pub endpoints: BTreeSet<PathBuf>,
     pub home: PathBuf,
     pub start: PathBuf,
     pub shares_terminal: bool,
+    #[serde(skip)]
+    exposed: Exposed,
+    #[serde(skip)]
+    is_check: bool,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -100,6 +109,7 @@ pub fn draw_up(wishes: &Wishes) -> anyhow::Result<(Layout, Watch)> {
     for path in SYSTEM {
         layout.show(Path::new(path), Place::ReadOnly);
     }
+    (layout.exposed, layout.is_check) = (wishes.exposed.clone(), wishes.is_check);
     for path in ["/tmp", "/var/tmp", "/dev/shm", &format!("{INSIDE}/copies")] {
         layout.places.insert(path.into(), Place::Empty);
     }
@@ -112,20 +122,21 @@ pub fn draw_up(wishes: &Wishes) -> anyhow::Result<(Layout, Watch)> {
     }
     home::furnish(&mut layout, wishes)?;
     let survey = Survey::of(&writable);
-    let absent = survey.protect(&mut layout, wishes)?;
+    let guarded = survey.protect(&mut layout, wishes)?;
     layout.protect_the_brokers(wishes);
     layout.protect_the_systems(wishes);
-    let watch = Watch::new(writable, &survey, absent, wishes);
+    let watch = Watch::new(writable, &survey, guarded, wishes);
     Ok((layout, watch))
 }
 
 impl Layout {
     /// Makes `path` lead where it does on the host, and gives that place. `None` if there is none.
     pub fn show(&mut self, path: &Path, place: Place) -> Option<PathBuf> {
-        let real = path
-            .canonicalize()
-            .ok()
-            .filter(|_| !self.is_misleading(path))?;
+        (!self.is_misleading(path)).then(|| self.insert(path, place))?
+    }
+
+    fn insert(&mut self, path: &Path, place: Place) -> Option<PathBuf> {
+        let real = path.canonicalize().ok()?;
         for step in steps(path) {
             if let Ok(target) = step.read_link() {
                 self.places.entry(step).or_insert(Place::Link(target));
@@ -145,17 +156,33 @@ impl Layout {
     fn must_show(&mut self, path: &Path, place: Place) -> anyhow::Result<PathBuf> {
         let path = &std::path::absolute(path)?;
         ensure!(
-            !self.is_misleading(path),
+            !self.passes_a_planted_link(path),
             "{} passes a link that a command may have made; give the real path",
             path.display()
         );
-        let shown = self.show(path, place);
+        let shown = self.insert(path, place);
         shown.with_context(|| format!("{} can't be found", path.display()))
     }
 
-    /// An earlier command may have left a link in the workspace, to whatever it wanted to see.
+    /// Whether what `path` leads to was perhaps chosen by an earlier command, and must not be shown.
     pub fn is_misleading(&self, path: &Path) -> bool {
-        (steps(path).iter()).any(|step| self.is_writable(step) && step.is_symlink())
+        self.passes_a_planted_link(path) || self.is_check && self.exposed.touches(path)
+    }
+
+    /// A command may have left a link wherever it could write, to whatever it wanted to see.
+    fn passes_a_planted_link(&self, path: &Path) -> bool {
+        (steps(path).iter())
+            .any(|step| step.is_symlink() && (self.is_writable(step) || self.exposed.holds(step)))
+    }
+
+    /// The covers that must stay on, because the command could read or change what is under them.
+    pub fn vital_covers(&self) -> impl Iterator<Item = &PathBuf> {
+        let is_vital = |path: &&PathBuf| {
+            self.covers[*path] != Cover::Pinned
+                && self.is_writable(path)
+                && !self.endpoints.contains(*path)
+        };
+        self.covers.keys().filter(is_vital)
     }
 
     pub fn place_of(&self, real: &Path) -> Option<&Place> {
@@ -235,30 +262,6 @@ impl Layout {
             self.files.extend(trust.files());
         }
     }
-}
-
-/// Every folder, link and file that the kernel passes on its way along `path`.
-fn steps(path: &Path) -> Vec<PathBuf> {
-    const MOST_STEPS: usize = 1000;
-    let (mut steps, mut here, mut rest) = (Vec::new(), PathBuf::new(), path.to_owned());
-    while let Some(next) = rest.components().next()
-        && steps.len() < MOST_STEPS
-    {
-        let after: PathBuf = rest.components().skip(1).collect();
-        match next {
-            Component::ParentDir => drop(here.pop()),
-            Component::CurDir => {}
-            _ => {
-                here.push(next);
-                steps.push(here.clone());
-            }
-        }
-        rest = match here.read_link() {
-            Ok(target) if here.pop() => target.join(after),
-            _ => after,
-        };
-    }
-    steps
 }
 
 /// What the caller can read only for being who they are, such as /etc/shadow for root.

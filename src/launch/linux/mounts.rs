@@ -15,7 +15,7 @@ use anyhow::Context;
 use bstr::ByteSlice;
 use nix::sched::{CloneFlags, unshare};
 use rustix::{
-    fs::{CWD, StatVfsMountFlags, statvfs},
+    fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, statvfs, statx},
     io::Errno,
     mount::{
         MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
@@ -73,6 +73,12 @@ pub fn build(layout: &Layout, memory: Option<u64>) -> anyhow::Result<()> {
     }
     make_read_only(Path::new("/"))?;
     chdir(&layout.start).with_context(|| format!("{} is not inside", layout.start.display()))
+}
+
+/// The kernel takes a mount off a file that is removed or replaced from outside.
+pub fn is_covered(path: &Path) -> bool {
+    let about = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+    about.is_ok_and(|about| about.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 /// Leaves the host's tree at /old, and an empty one at /new.

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    os::unix::fs::FileTypeExt,
+    os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -10,12 +10,14 @@ use super::layout::{Cover, Layout};
 use crate::launch::{
     Wishes,
     git::{self, Entry, Git},
+    git_files::{GitFiles, leads_to},
 };
 
 /// What in a git folder tells git which programs to run.
 pub const SETTINGS: [&str; 2] = ["config", "config.worktree"];
 pub const HOOKS: &str = "hooks";
 pub const POINTER: &str = "commondir";
+pub const SET_ID: u32 = 0o6000;
 
 #[derive(Default)]
 pub struct Survey {
@@ -23,7 +25,19 @@ pub struct Survey {
     pub git_folders: Vec<PathBuf>,
     /// Sockets and named pipes, which lead to processes outside.
     endpoints: Vec<PathBuf>,
+    /// Files that run with their owner's or their group's rights.
+    pub set_id: Vec<PathBuf>,
     pub unreadable: Vec<PathBuf>,
+}
+
+/// What git obeys, in places that the command may change.
+#[derive(Default)]
+pub struct Guarded {
+    /// Each that is there, and so has a cover. Settings come with what they say.
+    pub covered: Vec<(PathBuf, Option<Vec<Entry>>)>,
+    pub absent: Vec<PathBuf>,
+    /// The files by which git is kept from replacing them.
+    pub locks: Vec<PathBuf>,
 }
 
 impl Survey {
@@ -46,6 +60,10 @@ impl Survey {
                     Ok(kind) if kind.is_socket() || kind.is_fifo() => {
                         survey.endpoints.push(entry.path());
                     }
+                    Ok(kind) if kind.is_file() => {
+                        let is_set = entry.metadata().is_ok_and(|it| it.mode() & SET_ID != 0);
+                        survey.set_id.extend(is_set.then(|| entry.path()));
+                    }
                     _ => {}
                 }
             }
@@ -56,45 +74,88 @@ impl Survey {
         survey
     }
 
-    /// Gives the places where git would look for hooks or settings, and where nothing is yet.
-    pub fn protect(&self, layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<Vec<PathBuf>> {
+    pub fn protect(&self, layout: &mut Layout, wishes: &Wishes) -> anyhow::Result<Guarded> {
         for path in &self.endpoints {
             layout.cover(path.clone(), Cover::Hidden);
+            layout.endpoints.insert(path.clone());
         }
-        let (workspace, mut named) = (&wishes.workspace, Vec::new());
+        let (git, workspace) = (&wishes.git, &wishes.workspace);
+        let (mut files, mut guarded) = (GitFiles::in_force(git, workspace), Guarded::default());
         let own = workspace.join(".git");
-        match own.is_file() {
-            true => layout.guard(&own, Cover::ReadOnly),
-            false => layout.guard(&own, Cover::Pinned),
-        }
-        for folder in (self.git_folders.iter()).filter(|folder| is_in_use(folder, wishes)) {
+        layout.guard(&own, Cover::Pinned);
+        let mut pointers = vec![own];
+        let in_use = self.git_folders.iter().filter(|it| is_in_use(it, wishes));
+        for folder in in_use.clone() {
             layout.cover(folder.clone(), Cover::Pinned);
             for file in SETTINGS.map(|name| folder.join(name)) {
                 if file.is_file() {
-                    let entries = wishes.git.read(&file)?;
-                    named.extend(git::places_named(
-                        &entries,
-                        folder,
-                        &tree_of(folder, &entries),
-                    ));
-                    layout.guard(&file, Cover::Diverted(git::without_secrets(&entries)));
+                    let entries = git.read(&file)?;
+                    files.follow(git, &entries, folder, &tree_of(folder, &entries));
+                    let cover = Cover::Diverted(git::without_secrets(&entries));
+                    guarded.add(layout, &file, cover, Some(entries));
+                    guarded.lock(layout, &file);
                 }
             }
-            layout.guard(&folder.join(POINTER), Cover::ReadOnly);
-            named.push(folder.join(HOOKS));
+            pointers.push(folder.join(POINTER));
+            files.hooks.insert(folder.join(HOOKS));
         }
-        let in_force = &wishes.git.in_force;
-        named.extend(git::places_named(in_force, &own, workspace));
-        for place in &named {
-            layout.guard(place, Cover::ReadOnly);
+        for pointer in pointers.iter().filter(|pointer| pointer.is_file()) {
+            guarded.add(layout, pointer, Cover::ReadOnly, None);
+        }
+        // Elsewhere a lock would lie in the way of `git add`.
+        for file in files.settings.keys().chain(&files.stores) {
+            let real = leads_to(file);
+            if real.is_file() && in_use.clone().any(|folder| real.starts_with(folder)) {
+                guarded.lock(layout, &real);
+            }
+        }
+        guarded.add_named(layout, files, git);
+        Ok(guarded)
+    }
+}
+
+impl Guarded {
+    fn add_named(&mut self, layout: &mut Layout, files: GitFiles, git: &Git) {
+        for (file, entries) in files.settings {
+            let real = leads_to(&file);
+            // Git has a committed file anyway, and would take a copy for a change.
+            let is_committed =
+                |folder| layout.is_writable(&real) && git.has_committed(folder, &real);
+            let cover = match &entries {
+                _ if real.is_dir() || real.parent().is_some_and(is_committed) => Cover::ReadOnly,
+                Some(entries) => Cover::Replaced(git::without_secrets(entries)),
+                None => Cover::Hidden,
+            };
+            self.add(layout, &file, cover, entries);
+        }
+        for store in files.stores.iter().filter(|store| store.is_file()) {
+            layout.guard(store, Cover::Hidden);
+        }
+        for place in &files.hooks {
+            self.add(layout, place, Cover::ReadOnly, None);
             // A hook is often a link to a script of the project's.
             let hooks = fs::read_dir(place).into_iter().flatten().flatten();
             for hook in hooks.filter(|hook| hook.file_type().is_ok_and(|kind| kind.is_symlink())) {
                 layout.guard(&hook.path(), Cover::ReadOnly);
             }
         }
-        named.retain(|place| !place.exists() && layout.is_writable(place));
-        Ok(named)
+    }
+
+    fn add(&mut self, layout: &mut Layout, path: &Path, cover: Cover, says: Option<Vec<Entry>>) {
+        layout.guard(path, cover);
+        match leads_to(path) {
+            real if !layout.is_writable(&real) => {}
+            real if real.exists() => self.covered.push((real, says)),
+            real => self.absent.push(real),
+        }
+    }
+
+    fn lock(&mut self, layout: &mut Layout, file: &Path) {
+        let lock = leads_to(file).with_added_extension("lock");
+        if layout.is_writable(&lock) {
+            layout.cover(lock.clone(), Cover::ReadOnly);
+            self.locks.push(lock);
+        }
     }
 }
 

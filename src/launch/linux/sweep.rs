@@ -1,33 +1,49 @@
 //! After the command: sets aside whatever it left that git, run outside, would obey.
 //!
 //! A mount can guard only what exists. So this looks at repositories that the command made, and at
-//! the settings and hooks that the others lacked.
+//! the settings and hooks that the others lacked or that were replaced from outside.
 
 use std::{
     collections::BTreeMap,
-    fs, io,
-    os::unix::fs::MetadataExt,
+    fs,
+    io::{self, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::survey::{HOOKS, POINTER, SETTINGS, Survey, is_in_use};
+use super::{
+    remains::{Remains, Stamp, stamp},
+    survey::{Guarded, HOOKS, POINTER, SETTINGS, Survey, is_in_use},
+};
 use crate::launch::{
     Wishes,
-    git::{self, Git},
+    git::{self, Entry, Git},
 };
 
 #[derive(Serialize, Deserialize)]
 pub struct Watch {
     pub shares_terminal: bool,
+    pub locks: Vec<PathBuf>,
     roots: Vec<PathBuf>,
     /// By device and inode, since a folder above one may be renamed.
     known: BTreeMap<String, Known>,
     /// Places that settings name, which were not there to be guarded.
     absent: Vec<PathBuf>,
+    covered: Vec<Covered>,
+    remains: Remains,
     unreadable: Vec<PathBuf>,
     git: Git,
+}
+
+/// A mount guards it for as long as nobody outside puts another in its place.
+#[derive(Serialize, Deserialize)]
+struct Covered {
+    path: PathBuf,
+    birth: Option<(u64, Option<SystemTime>)>,
+    settings: Option<Vec<Entry>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,16 +51,11 @@ enum Known {
     /// With the names in it that mounts guard.
     Guarded(Vec<String>),
     /// With the inode and change time of its settings and hooks.
-    Unguarded(Vec<(u64, i64, i64)>),
+    Unguarded(Vec<Stamp>),
 }
 
 impl Watch {
-    pub fn new(
-        roots: Vec<PathBuf>,
-        survey: &Survey,
-        absent: Vec<PathBuf>,
-        wishes: &Wishes,
-    ) -> Self {
+    pub fn new(roots: Vec<PathBuf>, survey: &Survey, guarded: Guarded, wishes: &Wishes) -> Self {
         let known = survey.git_folders.iter().filter_map(|folder| {
             let there = names().filter(|name| folder.join(name).exists());
             let known = match is_in_use(folder, wishes) {
@@ -53,11 +64,19 @@ impl Watch {
             };
             Some((identity(folder)?, known))
         });
+        let covered = guarded.covered.into_iter().map(|(path, settings)| Covered {
+            birth: birth(&path),
+            path,
+            settings,
+        });
         Self {
+            locks: guarded.locks,
+            covered: covered.collect(),
+            remains: Remains::before(survey),
             shares_terminal: wishes.shares_terminal,
             roots,
             known: known.collect(),
-            absent,
+            absent: guarded.absent,
             unreadable: survey.unreadable.clone(),
             git: wishes.git.clone(),
         }
@@ -69,7 +88,7 @@ impl Watch {
         let mut note = |path: &Path, outcome: io::Result<Option<PathBuf>>| match outcome {
             Ok(None) => {}
             Ok(Some(aside)) => notes.push(format!(
-                "git would have obeyed {}, which the command wrote; it is now {}",
+                "git would have obeyed {}, which the command could write; it is now {}",
                 path.display(),
                 aside.display()
             )),
@@ -91,6 +110,20 @@ impl Watch {
                 note(&path, self.disarm(folder, &path));
             }
         }
+        for Covered { path, settings, .. } in
+            (self.covered.iter()).filter(|it| birth(&it.path) != it.birth)
+        {
+            match (path.symlink_metadata(), settings, path.parent()) {
+                (Err(_), ..) => {}
+                (Ok(found), Some(before), Some(folder)) if found.is_file() => {
+                    note(path, self.disarm_settings(folder, path, before));
+                }
+                _ => note(path, self.disarm_named(path)),
+            }
+        }
+        for path in self.remains.armed_steps(&survey) {
+            note(&path, set_aside(&path).map(Some));
+        }
         for path in self.absent.iter().filter(|path| path.exists()) {
             note(path, self.disarm_named(path));
         }
@@ -98,6 +131,7 @@ impl Watch {
         {
             note(folder, Err(io::Error::other("it can't be listed")));
         }
+        notes.extend(self.remains.clear_set_id(&survey));
         notes
     }
 
@@ -115,19 +149,25 @@ impl Watch {
                     .is_some_and(|all| all.ends_with("worktrees"));
                 is_worktree && found.is_file() && found.len() == 6 && fs::read(path)? == b"../..\n"
             }
-            _ if found.is_file() => return self.disarm_settings(folder, path),
+            _ if found.is_file() => return self.disarm_settings(folder, path, &[]),
             _ => found.is_dir(),
         };
         (!is_harmless).then(|| set_aside(path)).transpose()
     }
 
-    /// Keeps what `git init` and `git clone` write, so that the repository still works.
-    fn disarm_settings(&self, folder: &Path, path: &Path) -> io::Result<Option<PathBuf>> {
+    /// Keeps what `git init` and `git clone` write, and what was there `before`.
+    fn disarm_settings(
+        &self,
+        folder: &Path,
+        path: &Path,
+        before: &[Entry],
+    ) -> io::Result<Option<PathBuf>> {
         let Ok(mut entries) = self.git.read(path) else {
             return set_aside(path).map(Some);
         };
         let all = entries.len();
         entries.retain(|entry| match entry.key.as_str() {
+            _ if before.contains(entry) => true,
             "core.worktree" => self.holds(&folder.join(&entry.value)),
             _ => entry.is_inert(),
         });
@@ -135,7 +175,15 @@ impl Watch {
             return Ok(None);
         }
         let aside = set_aside(path)?;
-        fs::write(path, git::render(&entries)).map(|()| Some(aside))
+        // What was there before may be a credential.
+        let mode = aside.metadata()?.mode() & 0o666;
+        let mut file = fs::File::options()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(path)?;
+        file.write_all(git::render(&entries).as_bytes())
+            .map(|()| Some(aside))
     }
 
     fn disarm_named(&self, path: &Path) -> io::Result<Option<PathBuf>> {
@@ -172,12 +220,17 @@ fn identity(folder: &Path) -> Option<String> {
     Some(format!("{}:{}", about.dev(), about.ino()))
 }
 
-fn stamps(folder: &Path) -> Vec<(u64, i64, i64)> {
+/// An inode's number alone is soon used again.
+fn birth(path: &Path) -> Option<(u64, Option<SystemTime>)> {
+    let about = path.symlink_metadata().ok()?;
+    Some((about.ino(), about.created().ok()))
+}
+
+fn stamps(folder: &Path) -> Vec<Stamp> {
     let hooks = fs::read_dir(folder.join(HOOKS))
         .into_iter()
         .flatten()
         .flatten();
     let paths = (names().map(|name| folder.join(name))).chain(hooks.map(|hook| hook.path()));
-    let found = paths.filter_map(|path| path.symlink_metadata().ok());
-    (found.map(|about| (about.ino(), about.ctime(), about.ctime_nsec()))).collect()
+    paths.filter_map(|path| stamp(&path)).collect()
 }

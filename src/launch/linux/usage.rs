@@ -2,7 +2,12 @@
 //!
 //! Control groups would need a delegation that CI runners seldom give, so this measures instead.
 
-use std::{fs, io};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use rustix::{
     fs::statvfs,
@@ -29,27 +34,79 @@ pub fn exceeded(limits: Limits) -> io::Result<Option<Ending>> {
     if limits.memory.is_none() && limits.processes.is_none() {
         return Ok(None);
     }
-    let scratch = statvfs("/tmp")?;
-    let mut memory = (scratch.f_blocks - scratch.f_bfree) * scratch.f_frsize;
-    let mut threads = 0;
-    for entry in fs::read_dir("/proc")?.flatten() {
+    let is_the_commands = |entry: &fs::DirEntry| {
         let pid = (entry.file_name().to_str()).and_then(|name| name.parse::<u32>().ok());
-        if pid.is_some_and(|pid| pid != 1) {
-            // A process that has just ended uses nothing.
-            let status = fs::read(entry.path().join("status")).unwrap_or_default();
-            let status = String::from_utf8_lossy(&status);
-            memory += (field(&status, "RssAnon:") + field(&status, "RssShmem:")) * 1024;
-            threads += field(&status, "Threads:");
+        pid.is_some_and(|pid| pid != 1)
+    };
+    let processes = fs::read_dir("/proc")?.flatten().filter(is_the_commands);
+    // A process that has just ended uses nothing.
+    let with_status = |entry: fs::DirEntry| Some((entry.path(), read(&entry.path(), "status")?));
+    let processes = Vec::from_iter(processes.filter_map(with_status));
+    if let Some(most) = limits.memory
+        && takes_more_than(most, &processes)?
+    {
+        return Ok(Some(Ending::Memory));
+    }
+    let threads = processes
+        .iter()
+        .map(|(_, status)| field(status, "Threads:"));
+    let is_past = limits
+        .processes
+        .is_some_and(|most| threads.sum::<u64>() > most);
+    Ok(is_past.then_some(Ending::Processes))
+}
+
+/// Each process is its folder in /proc, and its status.
+fn takes_more_than(most: u64, processes: &[(PathBuf, String)]) -> io::Result<bool> {
+    let scratch = statvfs("/tmp")?;
+    let scratch = (scratch.f_blocks - scratch.f_bfree) * scratch.f_frsize;
+    let unnamed = BTreeMap::from_iter(
+        processes
+            .iter()
+            .flat_map(|(folder, _)| memory_files(folder)),
+    );
+    let is_past = |measure: fn(&(PathBuf, String)) -> [u64; 2]| {
+        let (mut private, mut shared) = (0, 0);
+        for [own, mapped] in processes.iter().map(measure) {
+            (private, shared) = (private + own * 1024, shared + mapped * 1024);
+        }
+        // A file in memory is mostly mapped as well.
+        scratch + private + shared.max(unnamed.values().sum()) > most
+    };
+    Ok(is_past(resident) && is_past(proportional))
+}
+
+/// Quick to read, but a page that forks share is counted for each of them.
+fn resident((_, status): &(PathBuf, String)) -> [u64; 2] {
+    ["RssAnon:", "RssShmem:"].map(|name| field(status, name))
+}
+
+fn proportional(process: &(PathBuf, String)) -> [u64; 2] {
+    match fs::read_to_string(process.0.join("smaps_rollup")) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => resident(process),
+        sums => {
+            let sums = sums.unwrap_or_default();
+            ["Pss_Anon:", "Pss_Shmem:"].map(|name| field(&sums, name))
         }
     }
-    let is_past = |limit: Option<u64>, used| limit.is_some_and(|most| used > most);
-    Ok(
-        (is_past(limits.memory, memory).then_some(Ending::Memory)).or(is_past(
-            limits.processes,
-            threads,
-        )
-        .then_some(Ending::Processes)),
-    )
+}
+
+/// The inode and size of each `memfd` that a process has open.
+fn memory_files(process: &Path) -> impl Iterator<Item = (u64, u64)> {
+    let files = fs::read_dir(process.join("fd"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    files.filter_map(|file| {
+        let name = file.path().read_link().ok()?;
+        let is_in_memory = name.as_os_str().as_encoded_bytes().starts_with(b"/memfd:");
+        let about = is_in_memory.then(|| file.path().metadata().ok())??;
+        Some((about.ino(), about.blocks() * 512))
+    })
+}
+
+fn read(process: &Path, name: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(process.join(name)).ok()?).into())
 }
 
 fn field(status: &str, name: &str) -> u64 {

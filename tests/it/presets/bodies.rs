@@ -89,7 +89,7 @@ fn anthropic_runs_and_fetches_only_what_is_granted() {
 fn openai_runs_and_fetches_only_what_is_granted() {
     let mcp = json!({"type": "mcp", "server_url": "https://mcp.test"});
     let file = json!([{"role": "user", "content": [{"type": "input_file", "file_url": "https://docs.test/a"}]}]);
-    let options = "tools = ['web_search', 'mcp', 'shell']\nurls = ['*']\nstored = true";
+    let options = "tools = ['web_search', 'mcp', 'shell', 'plugins']\nurls = ['*']\nstored = true";
     refused_until_granted(
         "openai",
         RESPONSES,
@@ -120,6 +120,21 @@ fn openai_runs_and_fetches_only_what_is_granted() {
                 ),
             ),
             ("stored", json!({"prompt": {"id": "pmpt_1"}})),
+            ("stored", json!({"conversation": "conv_1"})),
+            (
+                "stored",
+                json!({"input": [{"type": "item_reference", "id": "msg_1"}]}),
+            ),
+            ("stored", json!({"input": [{"id": "msg_1"}]})),
+            ("tools", json!({"plugins": [{"id": "web"}]})),
+            ("tools", json!({"model": "claude-s:online"})),
+            ("models", json!({"models": ["other"]})),
+            ("models", json!({"fallbacks": ["other"]})),
+            ("urls", json!({"api_base": "https://docs.test"})),
+            (
+                "urls",
+                blocks(json!({"type": "file", "file": {"file_data": "https://docs.test/a"}})),
+            ),
         ],
     );
 }
@@ -191,6 +206,7 @@ fn the_clients_own_tools_and_their_data_pass() {
         "tools": [function, {"type": "custom", "name": "patch"}, {"type": "web_search", "external_web_access": false}],
         "text": {"format": {"type": "json_schema", "schema": schema}},
         "input": [
+            {"id": "msg_1", "role": "user", "content": [{"type": "input_file", "file_data": "AA=="}]},
             {"type": "additional_tools", "tools": [{"type": "namespace", "name": "n", "tools": [function]}]},
             {"role": "user", "content": [{"type": "input_image", "image_url": "data:image/png;base64,AA==", "file_id": null}]},
         ],

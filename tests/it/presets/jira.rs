@@ -66,6 +66,12 @@ fn reads_and_searches_show_only_the_granted_issues() {
     let asked = mock.seen().pop().unwrap();
     let query: Vec<_> = form_urlencoded::parse(asked.uri().query().unwrap().as_bytes()).collect();
     assert_eq!(json!(query), json!([["startAt", "5"], ["jql", confined]]));
+    post(
+        &agent,
+        &format!("{REST}/search"),
+        &json!({"jql": "", "JQL": "project = SECRET"}),
+    )
+    .refused("request_not_granted");
     search("a = 1) OR (project = SECRET").refused("ambiguous_request");
     post(
         &agent,

@@ -215,3 +215,23 @@ fn where_isolation_is_impossible_only_a_flag_on_the_record_lets_a_command_run() 
         "{record}"
     );
 }
+
+#[test]
+fn memory_counts_once_however_it_is_shared() {
+    if !has("python3") {
+        return;
+    }
+    let desk = Desk::new(Who::Ourselves, "", "");
+    let forks = "perl -e '$a = 1 x (30 << 20); for (1..8) { fork or last } sleep 1'";
+    desk.outside(&run("--memory 150M", forks));
+    let unmapped = "python3 -c 'import os, time\nfile = os.memfd_create(\"a\")\nfor _ in range(96): os.write(file, bytes(1 << 20))\ntime.sleep(20)'";
+    desk.outside_fails(&run("--memory 48M", unmapped), &["--memory"]);
+}
+
+#[test]
+fn a_task_without_attempts_is_named_with_the_ways_on() {
+    let desk = Desk::new(Who::Ourselves, "", "");
+    desk.write("grant.toml", "task = 'only-once'\nattempts = 1");
+    desk.inside("true");
+    desk.outside_fails(&run("", "true"), &["only-once", "--task NEW", "task raise"]);
+}

@@ -6,6 +6,7 @@ mod attest;
 mod clients;
 mod confinement;
 mod doctor;
+mod leftovers;
 mod lifecycle;
 mod repositories;
 
