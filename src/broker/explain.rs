@@ -153,6 +153,15 @@ impl Explainer {
 }
 
 impl Explanation {
+    /// Whether it was refused before it could be taken for any effect.
+    pub fn is_for_unknown_url(&self) -> bool {
+        self.effect.is_none()
+            && matches!(
+                self.code,
+                Some(Code::RequestNotGranted | Code::HostNotGranted)
+            )
+    }
+
     fn describe(&mut self, permit: &Permit) {
         let scope = permit.scope();
         self.rule = Some(scope.place().to_string());

@@ -32,7 +32,7 @@ impl Exchange<'_> {
         if matches!(permit, Permit::Read(_)) {
             broker.check_open(session, scope).await?;
         }
-        broker.rates.take(&session.grant.task, permit)?;
+        broker.rates.take(&session.grant, permit)?;
         for rule in scope.conditions() {
             if let Some(label) = &rule.label {
                 broker.gain(session, label, &rule.place).await?;

@@ -7,23 +7,24 @@ use parking_lot::Mutex;
 
 use crate::{
     effect::{Effect, Refusal, TaskName},
-    grant::{Conditions, Permit, Rate},
+    grant::{Conditions, Grant, Permit, Rate},
 };
 
-/// A rule has one bucket for each rate that the task's attempts have given it.
+/// A subject has one bucket for each rated rule that the task's attempts have used on it.
 #[derive(Default)]
-pub struct Rates(Mutex<HashMap<RuleOfTask, Vec<Bucket>>>);
+pub struct Rates(Mutex<HashMap<SubjectOfTask, Vec<Bucket>>>);
 
-type RuleOfTask = (TaskName, Arc<str>, usize);
+type SubjectOfTask = (TaskName, Arc<str>);
 
 struct Bucket {
+    rule: Arc<Conditions>,
     rate: Rate,
     limiter: DefaultDirectRateLimiter,
     last_used: Instant,
 }
 
 impl Rates {
-    pub fn take(&self, task: &TaskName, permit: &Permit) -> Result<(), Refusal> {
+    pub fn take(&self, grant: &Grant, permit: &Permit) -> Result<(), Refusal> {
         let scope = permit.scope();
         let counts = |rule: &&Arc<Conditions>| match **scope.effect() {
             // The request that pointed to it has been counted.
@@ -34,7 +35,7 @@ impl Rates {
         let mut rules = scope.conditions().iter().filter(counts);
         rules.try_for_each(|rule| {
             rule.rate
-                .map_or(Ok(()), |rate| self.take_one(task, rule, rate))
+                .map_or(Ok(()), |rate| self.take_one(grant, rule, rate))
         })
     }
 
@@ -46,13 +47,15 @@ impl Rates {
         });
     }
 
-    fn take_one(&self, task: &TaskName, rule: &Conditions, rate: Rate) -> Result<(), Refusal> {
+    fn take_one(&self, grant: &Grant, rule: &Arc<Conditions>, rate: Rate) -> Result<(), Refusal> {
         let mut all = self.0.lock();
-        let key = (task.clone(), rule.subject.clone(), rule.ordinal);
+        let key = (grant.task.clone(), rule.subject.clone());
         let buckets = all.entry(key).or_default();
-        let known = buckets.iter().position(|bucket| bucket.rate == rate);
+        let known = buckets.iter().position(|bucket| bucket.is_for(rule));
         let at = known.unwrap_or_else(|| {
-            buckets.push(Bucket::new(rate, !buckets.is_empty()));
+            let is_left = |bucket: &Bucket| !grant.conditions.values().any(|it| bucket.is_for(it));
+            let follows = buckets.iter().any(is_left);
+            buckets.push(Bucket::new(rule.clone(), rate, follows));
             buckets.len() - 1
         });
         let bucket = &mut buckets[at];
@@ -64,14 +67,21 @@ impl Rates {
 }
 
 impl Bucket {
-    /// One that `follows` another starts empty, so that editing a rate refills nothing.
-    fn new(rate: Rate, follows: bool) -> Self {
+    fn is_for(&self, rule: &Conditions) -> bool {
+        let own = &self.rule;
+        (&own.subject, &own.reach, own.ordinal, own.rate)
+            == (&rule.subject, &rule.reach, rule.ordinal, rule.rate)
+    }
+
+    /// One that `follows` a rule which is gone starts empty, so that editing a rule refills nothing.
+    fn new(rule: Arc<Conditions>, rate: Rate, follows: bool) -> Self {
         let quota = Quota::with_period(rate.interval()).unwrap_or(Quota::per_second(rate.count));
         let limiter = RateLimiter::direct(quota.allow_burst(rate.count));
         if follows {
             let _ = limiter.check_n(rate.count);
         }
         Self {
+            rule,
             rate,
             limiter,
             last_used: Instant::now(),

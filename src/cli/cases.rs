@@ -12,13 +12,14 @@ use clap::Args;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    explain::{Scene, describe, explainer, warn_of_labels},
+    check::{self, Found},
+    explain::{Scene, describe, explainer},
     grant::FileArgs,
 };
 use crate::{
     admin::api::GrantFile,
     broker::{Explanation, Finding},
-    config::{Settings, read_text},
+    config::Settings,
     effect::{Code, quoted},
     grant::{Mistake, Places, Spanned},
 };
@@ -51,21 +52,22 @@ struct Expected(String);
 
 /// `grant` and `values` are from the command line, and go before the file's own.
 pub async fn run(
-    path: &Path,
+    (path, text): (&Path, &str),
     grant: Option<PathBuf>,
     values: Vec<(String, String)>,
     settings: &Settings,
     out: &mut impl Write,
-) -> anyhow::Result<()> {
-    let (name, text) = (path.display().to_string(), read_text(path)?);
-    let shown = |mistake: Mistake| anyhow!(mistake.render(&name, &text));
-    let table: CasesFile = toml::from_str(&text).map_err(|error| shown(error.into()))?;
+) -> anyhow::Result<Found> {
+    let name = path.display().to_string();
+    let shown = |mistake: Mistake| anyhow!(mistake.render(&name, text));
+    let table: CasesFile = toml::from_str(text).map_err(|error| shown(error.into()))?;
     ensure!(!table.case.is_empty(), "{name} has no [[case]]");
-    table.check_keys(&text).map_err(shown)?;
+    table.check_keys(text).map_err(shown)?;
     let file = table.grant_file(path, grant, values)?;
+    let (_, mut warnings) = check::grant(file.clone(), settings).await?;
     let (mut explainers, mut failed) = (BTreeMap::new(), 0);
     for spanned in &table.case {
-        let (case, is_first) = (spanned.get_ref(), explainers.is_empty());
+        let case = spanned.get_ref();
         let explainer = match explainers.entry(case.scene.default_branch()?) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
@@ -73,14 +75,20 @@ pub async fn run(
                 new.insert(explainer)
             }
         };
-        if is_first {
-            warn_of_labels(explainer, &file);
-        }
         let at_case = |why: String| shown(Mistake::at(spanned.span(), why));
         let (method, url) = (case.request.trim().split_once(' '))
             .ok_or_else(|| at_case("write `request` as a method and a URL".into()))?;
         let found = case.scene.explain(explainer, method, url.trim()).await;
         let found = found.map_err(|error| at_case(format!("{error:#}")))?;
+        if case.expect.0 == "refused" && found.is_for_unknown_url() {
+            let message = "this is refused for its host or route alone, as a misspelt URL would be";
+            let help = "check the URL; if it is meant, expect the refusal's code";
+            warnings.push(
+                Mistake::at(spanned.span(), message)
+                    .help(help)
+                    .render(&name, text),
+            );
+        }
         if !case.is_met_by(&found) {
             failed += 1;
             let line = text[..spanned.span().start].matches('\n').count() + 1;
@@ -96,11 +104,10 @@ pub async fn run(
     }
     let all = table.case.len();
     ensure!(failed == 0, "{name}: {failed} of {all} cases failed");
-    Ok(writeln!(
-        out,
-        "{name}: {all} of {all} cases pass with {}",
-        file.name
-    )?)
+    Ok((
+        format!("{all} of {all} cases pass with {}", file.name),
+        warnings,
+    ))
 }
 
 impl CasesFile {

@@ -9,15 +9,18 @@ use anyhow::{anyhow, ensure};
 use clap::Args;
 use jiff::Timestamp;
 
-use super::grant::{FileArgs, assignment};
+use super::{
+    cases, ceiling_cases,
+    grant::{FileArgs, assignment},
+};
 use crate::{
     admin::{
         Client,
         api::{CheckGrant, GrantFile},
     },
-    config::{FileKind, Settings, parse_ceiling},
-    effect::quoted,
-    grant::Checked,
+    config::{FileKind, Settings, parse_ceiling, read_text},
+    effect::{quoted, shell_word},
+    grant::{Checked, Places},
 };
 
 #[derive(Args)]
@@ -28,7 +31,7 @@ pub struct Command {
     /// Fill ${NAME} in the grant's strings, as a literal
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
     values: Vec<(String, String)>,
-    /// Run this table of requests against the grant, offline, and fail unless each gets its verdict
+    /// Also run this table of cases against the grant or the ceiling, and fail unless each gets its verdict
     #[arg(long, value_name = "FILE")]
     cases: Option<PathBuf>,
     /// What the file is, where its keys do not tell
@@ -40,26 +43,16 @@ pub struct Command {
 }
 
 /// What a valid file is, and its warnings.
-type Found = (String, Vec<String>);
+pub type Found = (String, Vec<String>);
 
 impl Command {
     pub async fn run(self, config: Option<&Path>, out: &mut impl Write) -> anyhow::Result<()> {
-        let values = self.values;
-        if let Some(cases) = &self.cases {
-            let settings = Settings::load(config)?;
-            return super::cases::run(cases, self.file, values, &settings, out).await;
-        }
-        let file = self.file.unwrap_or_default();
-        let args = FileArgs { file, values };
-        let (path, file) = (&args.file, args.read()?);
-        let name = file.name.clone();
-        let (summary, warnings) = match self
-            .kind
-            .unwrap_or_else(|| kind_of(path, &file.source.text, config))
-        {
-            FileKind::Settings => settings(path, &file.source.text)?,
-            FileKind::Ceiling => ceiling(path, &file.source.text, &Settings::load(config)?)?,
-            FileKind::Grant => grant(file, &Settings::load(config)?).await?,
+        let (name, (summary, warnings)) = match &self.cases {
+            Some(cases) => {
+                let found = self.run_cases(cases, &Settings::load(config)?, out).await?;
+                (cases.display().to_string(), found)
+            }
+            None => self.check_file(config).await?,
         };
         for warning in &warnings {
             eprintln!("warning: {warning}\n");
@@ -69,6 +62,37 @@ impl Command {
             "{name} has warnings, and --strict was given"
         );
         Ok(writeln!(out, "{name}: {summary}")?)
+    }
+
+    async fn run_cases(
+        &self,
+        path: &Path,
+        settings: &Settings,
+        out: &mut impl Write,
+    ) -> anyhow::Result<Found> {
+        let (text, file) = (read_text(path)?, self.file.clone());
+        if self.kind == Some(FileKind::Ceiling) || Places::in_text(&text).has("ceiling") {
+            ensure!(self.values.is_empty(), "a ceiling's cases take no --set");
+            return ceiling_cases::run((path, &text), file, settings, out);
+        }
+        cases::run((path, &text), file, self.values.clone(), settings, out).await
+    }
+
+    async fn check_file(&self, config: Option<&Path>) -> anyhow::Result<(String, Found)> {
+        let args = FileArgs::new(self.file.clone().unwrap_or_default(), self.values.clone());
+        let (path, file) = (&args.file, args.read()?);
+        let (name, text) = (file.name.clone(), &file.source.text);
+        ensure!(
+            !Places::in_text(text).has("case[0]"),
+            "{name} is a table of cases; run: effectgate check --cases {}",
+            shell_word(&name)
+        );
+        let found = match self.kind.unwrap_or_else(|| kind_of(path, text, config)) {
+            FileKind::Settings => settings(path, text)?,
+            FileKind::Ceiling => ceiling(path, text, &Settings::load(config)?)?,
+            FileKind::Grant => grant(file, &Settings::load(config)?).await?,
+        };
+        Ok((name, found))
     }
 }
 
@@ -106,7 +130,7 @@ fn ceiling(path: &Path, text: &str, settings: &Settings) -> anyhow::Result<Found
 }
 
 /// A running broker knows the services in force; without one, the settings stand for them.
-async fn grant(file: GrantFile, settings: &Settings) -> anyhow::Result<Found> {
+pub async fn grant(file: GrantFile, settings: &Settings) -> anyhow::Result<Found> {
     let Checked {
         task,
         ceiling,

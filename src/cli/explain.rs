@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use clap::Args;
 use http::{HeaderName, HeaderValue, Uri, header};
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::grant::{FileArgs, assignment};
@@ -18,7 +19,7 @@ use crate::{
     config::{Settings, read_text},
     dialect::exchange::TokenUrls,
     effect::{Action, Branch, Code, quoted},
-    grant::{Label, Own},
+    grant::{Ceiling, Label, Occasion, Own},
 };
 
 #[derive(Args)]
@@ -31,7 +32,7 @@ pub struct Command {
     values: Vec<(String, String)>,
     /// Such as GET or POST. A push is a POST
     method: String,
-    /// With --ref, the repository's own URL will do
+    /// For a fetch, or with --ref a push, the repository's URL with .git will do
     url: String,
     #[command(flatten)]
     scene: Scene,
@@ -91,7 +92,7 @@ impl Command {
             self.scene.body = Some(read_text(path)?);
         }
         let explainer = explainer(&file, settings, self.scene.default_branch()?)?;
-        warn_of_labels(&explainer, &file);
+        warn_of_faults(&explainer, &file, settings)?;
         let explanation = self
             .scene
             .explain(&explainer, &self.method, &self.url)
@@ -125,11 +126,28 @@ pub fn explainer(
     })
 }
 
-/// Only the broker knows the labels of ancestors and earlier attempts, so here it is no error.
-pub fn warn_of_labels(explainer: &Explainer, file: &GrantFile) {
-    for mistake in explainer.grant.unknown_labels(&Default::default()) {
-        eprintln!("warning: {}", mistake.render(&file.name, &file.source.text));
+/// What would keep the grant from being issued. Only the broker knows the labels of ancestors and
+/// earlier attempts, and a verdict helps to mend a grant, so here these are no errors.
+fn warn_of_faults(
+    explainer: &Explainer,
+    file: &GrantFile,
+    settings: &Settings,
+) -> anyhow::Result<()> {
+    let (grant, text, ceiling) = (
+        &explainer.grant,
+        &file.source.text,
+        settings.read_ceiling()?,
+    );
+    let at = Occasion::offline(Timestamp::now());
+    let refusal = ceiling
+        .as_ref()
+        .and_then(|it| it.admit(grant, text, at).err());
+    let refusal = refusal.map(|it| it.help("as it is, this grant can't be issued"));
+    let elsewhere = ceiling.iter().flat_map(Ceiling::labels).cloned().collect();
+    for mistake in refusal.into_iter().chain(grant.unknown_labels(&elsewhere)) {
+        eprintln!("warning: {}", mistake.render(&file.name, text));
     }
+    Ok(())
 }
 
 impl Scene {
@@ -148,7 +166,21 @@ impl Scene {
     ) -> anyhow::Result<Explanation> {
         let (request, supposed) = (self.request(method, url)?, self.supposed()?);
         let lacks_body = self.body.is_none() && !request.method().is_safe();
+        let is_clone =
+            request.method() == http::Method::GET && url.trim_end_matches('/').ends_with(".git");
         let mut explanation = explainer.explain(request, &supposed).await;
+        if is_clone && explanation.is_for_unknown_url() && explanation.service.is_some() {
+            let url = format!(
+                "{}/info/refs?service=git-upload-pack",
+                url.trim_end_matches('/')
+            );
+            explanation = explainer
+                .explain(self.request(method, &url)?, &supposed)
+                .await;
+            explanation
+                .assumed
+                .push("It stands for a fetch of that repository.".into());
+        }
         if lacks_body && explanation.code == Some(Code::AmbiguousRequest) {
             explanation
                 .assumed

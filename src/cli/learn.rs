@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use clap::Args;
+use jiff::Timestamp;
 
 use super::grant::{FileArgs, assignment};
 use crate::{
@@ -17,6 +18,7 @@ use crate::{
     config::Settings,
     effect::TaskName,
     evidence::{AuditTrail, Lesson},
+    grant::Occasion,
 };
 
 const INCOMPLETE: &str = "The audit log's oldest files are gone (limits.audit_files), and what the task did in their time is not in the draft.";
@@ -60,10 +62,14 @@ impl Command {
             .services
             .iter()
             .filter(|service| service.has_credential());
+        let ceiling = settings.read_ceiling()?;
         let lesson = Lesson {
             grant: &grant,
             source: &source,
             declared,
+            ceiling: ceiling
+                .as_ref()
+                .map(|it| (it, Occasion::offline(Timestamp::now()))),
             credentialed: credentialed
                 .map(|service| service.service.name.clone())
                 .collect(),

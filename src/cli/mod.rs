@@ -5,6 +5,7 @@ mod approver;
 mod assemble;
 mod attest;
 mod cases;
+mod ceiling_cases;
 mod check;
 mod describe;
 mod doctor;
@@ -30,7 +31,11 @@ mod template;
 mod verify;
 mod writes;
 
-use std::{io, path::PathBuf, process::ExitCode};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
@@ -180,7 +185,7 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
         | Command::Learn(_)
         | Command::Approve(_)
         | Command::Approvals(_)
-        | Command::Writes(_) => Lease::unless_unused(&Settings::load(config)?, config)?,
+        | Command::Writes(_) => Lease::unless_unused(&Settings::load_or_state(config)?.0, config)?,
         _ => None,
     };
     let done = match cli.command {
@@ -194,21 +199,17 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
         Command::Serve => serve::run(Settings::load(config)?, config),
         Command::Reload => runtime()?.block_on(reload::run(config, out)),
         Command::Keys(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
-        Command::Grant(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
-        Command::Effects(command) => {
-            runtime()?.block_on(command.run(&Settings::load(config)?, out))
-        }
-        Command::Approver(command) => {
-            runtime()?.block_on(command.run(&Settings::load(config)?, out))
-        }
+        Command::Grant(command) => runtime()?.block_on(command.run(&for_admin(config)?, out)),
+        Command::Effects(command) => runtime()?.block_on(command.run(&for_admin(config)?, out)),
+        Command::Approver(command) => runtime()?.block_on(command.run(&for_admin(config)?, out)),
         Command::Exchange(command) => runtime()?.block_on(command.run(out)),
         Command::Openapi => print_json(&crate::admin::api::description(), out),
-        Command::Writes(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
+        Command::Writes(command) => runtime()?.block_on(command.run(&for_admin(config)?, out)),
         Command::Explain(command) => {
             runtime()?.block_on(command.run(&Settings::load(config)?, out))
         }
         Command::Learn(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
-        Command::Task(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
+        Command::Task(command) => runtime()?.block_on(command.run(&for_admin(config)?, out)),
         Command::Store(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Schema { of } => print_json(&of.schema(), out),
         Command::Init(command) => command.run(config, out),
@@ -216,15 +217,21 @@ fn run(cli: Cli) -> anyhow::Result<u8> {
         Command::Completions { shell } => print_completions(shell, out),
         Command::Report(command) => runtime()?.block_on(command.run(&Settings::load(config)?, out)),
         Command::Verify(command) => command.run(config, out),
-        Command::Approve(command) => {
-            runtime()?.block_on(command.run(&Settings::load(config)?, out))
-        }
-        Command::Approvals(command) => {
-            runtime()?.block_on(command.run(&Settings::load(config)?, out))
-        }
+        Command::Approve(command) => runtime()?.block_on(command.run(&for_admin(config)?, out)),
+        Command::Approvals(command) => runtime()?.block_on(command.run(&for_admin(config)?, out)),
         Command::Check(command) => runtime()?.block_on(command.run(config, out)),
     };
     done.map(|()| 0)
+}
+
+/// For a command that only calls the broker, which goes on serving while its settings are faulty.
+fn for_admin(config: Option<&Path>) -> anyhow::Result<Settings> {
+    let (settings, fault) = Settings::load_or_state(config)?;
+    if let Some(fault) = fault {
+        let state = settings.state.path().display();
+        eprintln!("warning: {fault:#}\nGoing on with the broker that serves from {state}.\n");
+    }
+    Ok(settings)
 }
 
 fn print_completions(shell: clap_complete::Shell, out: &mut impl io::Write) -> anyhow::Result<()> {

@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use anyhow::Context;
 use clap::{Args, builder::PossibleValuesParser};
 
 /// Each one's name, text and cases.
@@ -11,17 +10,18 @@ macro_rules! templates {
         [$((
             $name,
             include_str!(concat!("../../policy/", $name, ".toml")),
-            Some(include_str!(concat!("../../policy/", $name, ".cases.toml"))),
-        ),)* ("ceiling", include_str!("../../policy/ceiling.toml"), None)]
+            include_str!(concat!("../../policy/", $name, ".cases.toml")),
+        ),)*]
     };
 }
 
-const TEMPLATES: [(&str, &str, Option<&str>); 6] = templates![
+const TEMPLATES: [(&str, &str, &str); 6] = templates![
     "triage",
     "fix-issue",
     "answer-review",
     "update-dependencies",
-    "merge-when-approved"
+    "merge-when-approved",
+    "ceiling"
 ];
 
 #[derive(Args)]
@@ -43,12 +43,7 @@ impl Command {
                     writeln!(out, "{name:<21}{}", summary.trim_start_matches("# "))?;
                 }
                 Some(asked) if asked != name => {}
-                Some(_) if self.cases => {
-                    let cases = cases.context(
-                        "cases are for grants; `check GRANT` holds one against a ceiling",
-                    )?;
-                    out.write_all(cases.as_bytes())?;
-                }
+                Some(_) if self.cases => out.write_all(cases.as_bytes())?,
                 Some(_) => out.write_all(text.as_bytes())?,
             }
         }

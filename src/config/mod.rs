@@ -14,6 +14,7 @@ mod preset;
 mod private;
 pub mod registries;
 mod review;
+mod salvage;
 mod schema;
 mod service;
 mod setup;

@@ -202,6 +202,16 @@ impl Service {
         }
     }
 
+    /// For the name under which a forge keeps a repository's wiki or designs, that repository's.
+    pub fn main_repo<'n>(&self, name: &'n str) -> Option<&'n str> {
+        let suffixes: &[&str] = match self.kind {
+            ServiceKind::GitLab => &[".wiki", ".design"],
+            ServiceKind::GitHub | ServiceKind::Gitea => &[".wiki"],
+            _ => &[],
+        };
+        suffixes.iter().find_map(|suffix| name.strip_suffix(suffix))
+    }
+
     /// The part of the path below this service, if the request is for it.
     pub fn locate<'t>(&self, origin: &Origin, target: &'t Target) -> Option<&'t str> {
         let below = target.path().strip_prefix(&self.prefix)?;

@@ -1,6 +1,6 @@
 //! The most that any grant may give, and the exceptions to it.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Excess, Grant, Label, Mistake, Places,
     mistake::Excerpt,
-    within::{Outer, excesses},
+    within::{Noted, Outer, every_excess, excesses},
 };
 use crate::effect::{Rfc3339, quoted};
 
@@ -32,13 +32,23 @@ pub(super) struct Exception {
     pub owner: String,
     pub reason: String,
     pub expires: Timestamp,
+    pub lifts: Vec<Guard>,
     pub rules: Bounds,
+}
+
+/// What a grant must keep of the ceiling's rule, even under an exception that is silent on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Guard {
+    Label,
+    DenyAfter,
+    Approve,
 }
 
 /// A grant's use of an exception, as the task's record keeps it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Excepted {
-    /// What went beyond the ceiling, and how.
+    /// All of one rule or key that went beyond the ceiling, and how.
     pub allows: String,
     pub owner: String,
     pub reason: String,
@@ -54,6 +64,13 @@ pub struct Occasion {
     pub is_surveyed: bool,
 }
 
+impl Occasion {
+    pub fn offline(now: Timestamp) -> Self {
+        let is_surveyed = false;
+        Self { now, is_surveyed }
+    }
+}
+
 impl Ceiling {
     /// Gives the exceptions that the grant needs. `text` is the grant's own.
     pub fn admit(&self, grant: &Grant, text: &str, at: Occasion) -> Result<Vec<Excepted>, Mistake> {
@@ -64,22 +81,32 @@ impl Ceiling {
             .map(|exception| (exception, exception.rules.exceeded_by(grant, at)))
             .collect();
         exceptions.sort_by_key(|(exception, _)| std::cmp::Reverse(exception.expires));
+        let noted = match exceptions.is_empty() {
+            true => Vec::new(),
+            false => every_excess(grant, &self.rules.grant, self.rules.as_outer(at)),
+        };
         let excepted = |excess: &Excess| {
             let part = excess.part();
-            let covering = exceptions.iter().find(|(exception, left)| {
+            let all = Vec::from_iter(noted.iter().filter(|(it, _)| it.part() == part));
+            let covering = exceptions.iter().filter(|(exception, left)| {
                 // An exception that is silent on a limit does not lift it.
                 let is_limit = matches!(part, "ttl" | "attempts");
                 let is_named = !is_limit || exception.rules.written.has(part);
                 is_named && left.iter().all(|left| left.part() != part)
             });
-            match covering.map(|(exception, _)| exception) {
-                Some(exception) if at.now < exception.expires => Ok(Excepted {
-                    allows: format!("{}: {}", excess.key, excess.why),
+            let covering = covering.map(|(exception, _)| (*exception, exception.leaves(&all)));
+            match covering.min_by_key(|(it, left)| (at.now >= it.expires, left.is_some())) {
+                Some((exception, None)) if at.now < exception.expires => Ok(Excepted {
+                    allows: described(excess, &all),
                     owner: exception.owner.clone(),
                     reason: exception.reason.clone(),
                     expires: exception.expires,
                 }),
-                lapsed => Err(self.refusal(excess, text, lapsed.copied())),
+                Some((exception, Some(left))) if at.now < exception.expires => {
+                    let help = "an exception lifts `label`, `deny_after` and `approve` only if its `lifts` names them";
+                    Err(self.refusal(left, text, None).help(help))
+                }
+                lapsed => Err(self.refusal(excess, text, lapsed.map(|(it, _)| it))),
             }
         };
         beyond.iter().map(excepted).collect()
@@ -128,13 +155,32 @@ impl Ceiling {
     }
 }
 
+fn described(first: &Excess, all: &[&Noted]) -> String {
+    let mut seen = BTreeSet::new();
+    let all = std::iter::once(first).chain(all.iter().map(|(excess, _)| excess));
+    let lines = all.map(|excess| format!("{}: {}", excess.key, excess.why));
+    Vec::from_iter(lines.filter(|line| seen.insert(line.clone()))).join("; ")
+}
+
+impl Exception {
+    /// The first of these that drops a guard which it does not lift.
+    fn leaves<'n>(&self, all: &[&'n Noted]) -> Option<&'n Excess> {
+        let stays = |guard: Guard| !self.lifts.contains(&guard);
+        let found = all.iter().find(|(_, guard)| guard.is_some_and(stays));
+        found.map(|(excess, _)| excess)
+    }
+}
+
 impl Bounds {
     fn exceeded_by(&self, grant: &Grant, at: Occasion) -> Vec<Excess> {
-        let outer = Outer::Ceiling {
+        excesses(grant, &self.grant, self.as_outer(at)).1
+    }
+
+    fn as_outer(&self, at: Occasion) -> Outer<'_> {
+        Outer::Ceiling {
             written: &self.written,
             is_surveyed: at.is_surveyed,
-        };
-        excesses(grant, &self.grant, outer).1
+        }
     }
 }
 

@@ -28,7 +28,9 @@ pub struct Conditions {
     pub place: Arc<str>,
     /// What the rule is about, which stays the same from one attempt to the next.
     pub subject: Arc<str>,
-    /// Tells apart the rates of rules with one subject.
+    /// The routes and tools, which tell apart the rates of rules with one subject.
+    pub reach: String,
+    /// Tells apart rules that have the same reach too.
     pub ordinal: usize,
     /// Whoever uses the rule gains it.
     pub label: Option<Label>,
@@ -86,6 +88,16 @@ impl Scope {
 }
 
 impl HttpRule {
+    /// Text that is the same for rules that fit the same requests.
+    pub(super) fn reach(&self) -> String {
+        let names = self
+            .mcp
+            .iter()
+            .flat_map(|mcp| [&mcp.read, &mcp.write, &mcp.prompts, &mcp.resources]);
+        let all = self.routes().chain(names.flatten()).map(Route::to_string);
+        Vec::from_iter(BTreeSet::from_iter(all)).join("\n")
+    }
+
     /// Every route by which a request can fit it.
     pub(super) fn routes(&self) -> impl Iterator<Item = &Route> {
         let endpoint = self.mcp.iter().map(|mcp| &mcp.endpoint);
@@ -121,6 +133,14 @@ impl Grant {
         let mut places = vec![place];
         places.extend(place.split_once('.').map(|(outer, _)| outer));
         match effect {
+            // A public wiki has its repository's data.
+            Effect::Read { repo } if self.reads_public(service) == Some(place) => {
+                let main = service.main_repo(repo.as_str());
+                let rules = self
+                    .repos_on(service)
+                    .filter(|it| Some(it.name.as_str()) == main);
+                places.extend(rules.map(|rule| &*rule.place));
+            }
             Effect::ReadForge { repos } => {
                 let rules = repos.iter().flat_map(|name| self.repo(service, name));
                 places.extend(rules.map(|rule| &*rule.place));

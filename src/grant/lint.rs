@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Ceiling, Grant, GrantSource, Mistake, Occasion, Options, Places, UseRule};
+use super::{Ceiling, Grant, GrantSource, Mistake, Occasion, Options, Places, Preset, UseRule};
 use crate::effect::{Service, TaskName};
 
 /// What `check` says of a grant that could be issued.
@@ -38,9 +38,7 @@ impl GrantSource {
         now: Timestamp,
     ) -> Result<Checked, Mistake> {
         let grant = self.read(declared)?;
-        let is_surveyed = false;
-        let admit =
-            |ceiling: &Ceiling| ceiling.admit(&grant, &self.text, Occasion { now, is_surveyed });
+        let admit = |ceiling: &Ceiling| ceiling.admit(&grant, &self.text, Occasion::offline(now));
         let excepted = ceiling.map(admit).transpose()?.unwrap_or_default();
         let mut found = warnings(&grant, &Places::in_text(&self.text), declared, false);
         // Not an error here, since an earlier attempt or the parent may have set them.
@@ -109,6 +107,17 @@ fn warnings(
             message,
             "keep it for a first run, then draft a grant with `effectgate learn`",
         );
+    }
+    for name in Preset::all().iter().map(|preset| preset.name) {
+        let place = format!("preset.{name}");
+        if places.has(&place) && grant.uses.iter().all(|rule| *rule.place != place) {
+            let message = format!("the broker has no address for {name}, so this allows nothing");
+            lint.warn(
+                &place,
+                message,
+                format!("set `url` in [services.{name}] of the settings"),
+            );
+        }
     }
     grant.repos.iter().for_each(|rule| lint.repo(rule));
     grant.http.iter().for_each(|rule| lint.http(rule, grant));

@@ -2,10 +2,16 @@
 
 use std::{fmt, str::FromStr};
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::within::all_instances;
+use super::within::{ANYTHING, all_instances};
 use crate::effect::{Target, decoded, quoted};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 #[derive(Debug)]
 pub struct Route {
@@ -44,8 +50,13 @@ impl Route {
 
     /// Whether a lenient server could take the request for one that matches.
     pub fn resembles(&self, method: &str, path: &str) -> bool {
-        self.matches_method(method)
-            && (self.matches_path(path) || matches_segments(&self.folded, &fold(path)))
+        // `/docs` and `/docs/` are one folder, which `/docs/**` takes in.
+        let as_folded = |folded: String| {
+            matches_segments(&self.folded, &folded)
+                || self.folded.last() == Some(&Segment::AnyDepth)
+                    && matches_segments(&self.folded, &(folded + "/"))
+        };
+        self.matches_method(method) && (self.matches_path(path) || as_folded(fold(path)))
     }
 
     pub fn is_within(&self, wider: &Self) -> bool {
@@ -54,12 +65,22 @@ impl Route {
                 .method
                 .as_ref()
                 .is_some_and(|own| wider.matches_method(own));
-        let fits = |path: &str| wider.matches_path(path);
+        // A literal matches its escaped spellings too, which the text around a `*` does not. Escapes
+        // of letters, digits and `-._~` mean the same to every server.
+        let fits = |path: &str| {
+            let stem = path.strip_suffix(self.verb()).unwrap_or(path);
+            let escaped = stem
+                .split('/')
+                .skip(1)
+                .map(|name| match name.contains(ANYTHING) {
+                    true => format!("/{name}"),
+                    false => format!("/{}", utf8_percent_encode(&decoded(name), RESERVED)),
+                });
+            wider.matches_path(path)
+                && wider.matches_path(&(String::from_iter(escaped) + self.verb()))
+        };
         // A final `**` matches an empty segment too, which `*` does not.
-        let bare = self
-            .path
-            .strip_suffix("**")
-            .filter(|start| !start.contains("**"));
+        let bare = self.path.strip_suffix("**");
         let paths_fit = || {
             all_instances(&self.path, &wider.path, fits)
                 && bare.is_none_or(|start| all_instances(start, &wider.path, fits))
@@ -67,19 +88,27 @@ impl Route {
         method_fits && (self.path == wider.path || paths_fit())
     }
 
-    /// False only if no request can match both.
+    /// Whether all that resembles this route resembles `wider`.
+    pub fn resembles_within(&self, wider: &Self) -> bool {
+        let keeps_its_segments = !self.path.contains(['%', ';']) && !self.path.contains("//");
+        self.is_within(wider) && (keeps_its_segments || self.path == wider.path)
+    }
+
+    /// False only if no request that matches this route resembles `other`.
     pub fn may_overlap(&self, other: &Self) -> bool {
         let shares = |a: &Self, b: &Self| {
             a.method
                 .as_ref()
                 .is_none_or(|method| b.matches_method(method))
         };
-        let pairs = self.folded.iter().zip(&other.folded);
-        let mut aligned = pairs
-            .take_while(|pair| !matches!(pair, (Segment::AnyDepth, _) | (_, Segment::AnyDepth)));
-        let diverges = aligned
-            .any(|pair| matches!(pair, (Segment::Literal(a), Segment::Literal(b)) if a != b));
-        (shares(self, other) || shares(other, self)) && !diverges
+        // With an escaped `/` or `;` in it, what a `*` stood for folds to any number of segments.
+        let stretched = self.folded.iter().flat_map(|segment| match segment {
+            Segment::Wildcard(_) if segment.start().is_empty() => vec![&Segment::AnyDepth],
+            Segment::Wildcard(_) => vec![segment, &Segment::AnyDepth],
+            _ => vec![segment],
+        });
+        (shares(self, other) || shares(other, self))
+            && (can_meet(&self.segments, &other.segments) || can_meet(stretched, &other.folded))
     }
 
     /// `None` is any.
@@ -115,7 +144,18 @@ impl Route {
     }
 
     fn matches_path(&self, path: &str) -> bool {
-        matches_segments(&self.segments, path)
+        matches_segments(&self.segments, path) && path.ends_with(self.verb())
+    }
+
+    /// A final `:search`. With its colon escaped, servers take it for a part of an id.
+    fn verb(&self) -> &str {
+        let stem = self
+            .path
+            .trim_end_matches(|it: char| it.is_ascii_alphabetic());
+        let stem = stem
+            .strip_suffix(':')
+            .filter(|_| stem.len() < self.path.len());
+        stem.map_or("", |stem| &self.path[stem.len()..])
     }
 }
 
@@ -156,7 +196,45 @@ fn matches_segments(segments: &[Segment], path: &str) -> bool {
     }
 }
 
+/// False only if no path matches both patterns. Here each `**` may stand for no segment.
+fn can_meet<'a>(one: impl IntoIterator<Item = &'a Segment>, other: &[Segment]) -> bool {
+    // For each length, whether `other` up to there can match what `one` has so far.
+    let mut reached = vec![true];
+    for segment in other {
+        reached.push(reached[reached.len() - 1] && *segment == Segment::AnyDepth);
+    }
+    for own in one {
+        let is_deep = *own == Segment::AnyDepth;
+        let mut next = vec![reached[0] && is_deep];
+        for (at, segment) in other.iter().enumerate() {
+            next.push(match is_deep || *segment == Segment::AnyDepth {
+                true => next[at] || reached[at + 1],
+                false => reached[at] && own.can_meet(segment),
+            });
+        }
+        reached = next;
+    }
+    reached[other.len()]
+}
+
 impl Segment {
+    /// What every name that it matches starts with, once decoded.
+    fn start(&self) -> &str {
+        match self {
+            Self::Literal(text) => text,
+            Self::Wildcard(parts) => (parts.first())
+                .and_then(|first| first.split(|it: char| it == '%' || !it.is_ascii()).next())
+                .unwrap_or_default(),
+            Self::AnyDepth => "",
+        }
+    }
+
+    fn can_meet(&self, other: &Self) -> bool {
+        let takes =
+            |a: &Self, b: &Self| matches!(a, Self::Wildcard(_)) && b.start().starts_with(a.start());
+        self == other || takes(self, other) || takes(other, self)
+    }
+
     fn parse(text: &str) -> Result<Self, &'static str> {
         match text {
             "**" => Ok(Self::AnyDepth),
@@ -261,6 +339,8 @@ mod tests {
             ("/a/**/m/**/z", "/a/b/m/c/m/z", true),
             ("/m/*:search", "/m/x:search", true),
             ("/m/*:search", "/m/x%3Asearch", false),
+            ("/m/x:search", "/m/x%3Asearch", false),
+            ("/m/12:00", "/m/12%3A00", true),
             ("/f/*.json", "/f/secret;.json", false),
             ("/f/a*b*c", "/f/abc", true),
             ("/f/ab*ba", "/f/aba", false),
@@ -269,6 +349,60 @@ mod tests {
             let route: Route = format!("get {pattern}").parse().unwrap();
             assert_eq!(route.matches("GET", path), expected, "{pattern} on {path}");
             assert!(!route.matches("POST", path));
+        }
+    }
+
+    fn get(path: &str) -> Route {
+        format!("GET {path}").parse().unwrap()
+    }
+
+    #[test]
+    fn a_folder_resembles_its_pattern_in_any_spelling() {
+        for path in ["/hr/", "/HR/", "//hr/", "/hr", "/hr;x/"] {
+            assert!(get("/hr/**").resembles("GET", path), "{path}");
+        }
+        assert!(!get("/hr/**").resembles("GET", "/hrs"));
+        assert!(!get("/hr/*").resembles("GET", "/HR/"));
+    }
+
+    #[test]
+    fn a_route_is_within_another_only_in_all_its_spellings() {
+        for (own, wider, expected) in [
+            ("/m/x:search", "/m/*:search", true),
+            ("/m/x:v1/a", "/m/*:v1/a", false),
+            ("/m/x*:search", "/m/*:search", true),
+            ("/m/x:search", "/m/*", true),
+            ("/f/a.json", "/f/*.json", true),
+            ("/a/**/b/**", "/a/**/*", false),
+            ("/a/**/b/**", "/a/**", true),
+        ] {
+            assert_eq!(
+                get(own).is_within(&get(wider)),
+                expected,
+                "{own} in {wider}"
+            );
+        }
+    }
+
+    #[test]
+    fn routes_are_apart_only_if_no_spelling_joins_them() {
+        for (own, other, expected) in [
+            ("/users", "/users/*/salary", false),
+            ("/users", "/users/*", false),
+            ("/users/*/salary", "/users", false),
+            ("/*/a", "/*/b", false),
+            ("/get_*", "/post", false),
+            ("/users", "/users/**", true),
+            ("/users/*", "/users/*/salary", true),
+            ("/*/a", "/x/y/a", true),
+            ("/*/c%2Fd", "/a%2Fb/*", true),
+            ("/**/a", "/b/**", true),
+        ] {
+            assert_eq!(
+                get(own).may_overlap(&get(other)),
+                expected,
+                "{own} and {other}"
+            );
         }
     }
 

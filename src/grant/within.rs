@@ -3,25 +3,27 @@
 //!
 //! Each rule is taken apart without `..`, so that a new key does not compile until it is judged.
 
+mod anonymous;
 mod conditions;
 mod http;
+mod nested;
 mod patterns;
 mod push;
 mod repo;
 mod uses;
 
-use std::{collections::BTreeMap, fmt::Display, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, fmt::Display, sync::Arc};
 
-pub(super) use patterns::{admits, all_instances, path_within};
+pub(super) use patterns::{ANYTHING, admits, all_instances, path_within};
 
-use super::{Budget, Grant, Places, RepoRule};
+use super::{Budget, Grant, Places, RepoRule, ceiling::Guard};
 use crate::effect::{Item, quoted};
 
 /// For each budget of the inner grant, the outer grant's budget that covers the same writes.
 pub type Covering = BTreeMap<Arc<str>, Arc<str>>;
 
 /// A key of the inner grant that goes further than the outer one.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Excess {
     /// Such as `repo[0].push.paths[1]`.
     pub key: String,
@@ -47,9 +49,14 @@ pub(super) enum Outer<'a> {
 /// A rule of the inner grant and the one that it is held against, by their places.
 struct Pair<'a> {
     outer: Outer<'a>,
+    /// If set, an excess is put here and the judging goes on.
+    noted: Option<&'a RefCell<Vec<Noted>>>,
     own: String,
     wider: String,
 }
+
+/// An excess, and the guard that it drops, if it is one.
+pub(super) type Noted = (Excess, Option<Guard>);
 
 type Judged = Result<(), Excess>;
 
@@ -65,6 +72,18 @@ pub fn within(
 
 /// At most one excess for each [part](Excess::part) of `inner`.
 pub(super) fn excesses(inner: &Grant, wider: &Grant, outer: Outer) -> (Covering, Vec<Excess>) {
+    judge(&Pair::top(outer, None), inner, wider)
+}
+
+/// All in which `inner` goes further, where [`excesses`] stops at the first of each part.
+pub(super) fn every_excess(inner: &Grant, wider: &Grant, outer: Outer) -> Vec<Noted> {
+    let noted = RefCell::default();
+    let (_, last) = judge(&Pair::top(outer, Some(&noted)), inner, wider);
+    let last = last.into_iter().map(|excess| (excess, None));
+    noted.into_inner().into_iter().chain(last).collect()
+}
+
+fn judge(top: &Pair, inner: &Grant, wider: &Grant) -> (Covering, Vec<Excess>) {
     let Grant {
         task: _,
         parent: _,
@@ -80,11 +99,6 @@ pub(super) fn excesses(inner: &Grant, wider: &Grant, outer: Outer) -> (Covering,
         // These follow from the rules.
         services: _,
     } = inner;
-    let top = Pair {
-        outer,
-        own: String::new(),
-        wider: String::new(),
-    };
     let mut judged = vec![
         top.need(top.is_open("ttl") || *ttl <= wider.ttl, "ttl", || {
             let [own, most] = [*ttl, wider.ttl].map(humantime::format_duration);
@@ -92,24 +106,23 @@ pub(super) fn excesses(inner: &Grant, wider: &Grant, outer: Outer) -> (Covering,
         }),
         top.budget(attempts, &wider.attempts),
         (top.permission("observe", observing.is_some(), wider.observing.is_some()))
-            .and_then(|()| http::observes_no_write(inner, wider)),
+            .and_then(|()| top.go_on(http::observes_no_write(inner, wider)))
+            .and_then(|()| anonymous::observed(top, inner, wider)),
         top.each(
             "read_public",
             read_public.iter().map(|service| &service.name),
             |name| wider.read_public.iter().any(|other| other.name == **name),
-        ),
+        )
+        .and_then(|()| anonymous::public(top, inner, wider)),
     ];
     judged.extend(
         repos
             .iter()
-            .map(|rule| repo::judge(&top, rule, inner, wider)),
+            .map(|rule| repo::judge(top, rule, inner, wider)),
     );
-    judged.extend(
-        uses.iter()
-            .map(|rule| uses::judge(&top, rule, inner, wider)),
-    );
+    judged.extend(uses.iter().map(|rule| uses::judge(top, rule, inner, wider)));
     let mut charges = http::Charges::default();
-    judged.extend((http.iter()).map(|rule| http::judge(&top, rule, inner, wider, &mut charges)));
+    judged.extend((http.iter()).map(|rule| http::judge(top, rule, inner, wider, &mut charges)));
     let excesses = judged.into_iter().filter_map(Result::err);
     (charges.covering, excesses.collect())
 }
@@ -129,10 +142,37 @@ impl Excess {
     }
 }
 
-impl Pair<'_> {
+impl<'a> Pair<'a> {
+    fn top(outer: Outer<'a>, noted: Option<&'a RefCell<Vec<Noted>>>) -> Self {
+        Self {
+            outer,
+            noted,
+            own: String::new(),
+            wider: String::new(),
+        }
+    }
+
+    /// The top, for trying a rule out: nothing is noted.
+    fn trial(&self) -> Self {
+        Self::top(self.outer, None)
+    }
+
+    fn go_on(&self, judged: Judged) -> Judged {
+        judged.or_else(|excess| self.fail(excess, None))
+    }
+
+    fn fail(&self, excess: Excess, guard: Option<Guard>) -> Judged {
+        let Some(noted) = self.noted else {
+            return Err(excess);
+        };
+        noted.borrow_mut().push((excess, guard));
+        Ok(())
+    }
+
     fn at(&self, own: &str, wider: &str) -> Self {
         Self {
             outer: self.outer,
+            noted: self.noted,
             own: format!("{}{own}.", self.own),
             wider: format!("{}{wider}.", self.wider),
         }
@@ -158,7 +198,7 @@ impl Pair<'_> {
     fn need(&self, holds: bool, key: &str, why: impl FnOnce() -> String) -> Judged {
         match holds {
             true => Ok(()),
-            false => Err(self.excess(key, why())),
+            false => self.fail(self.excess(key, why()), None),
         }
     }
 
@@ -170,6 +210,14 @@ impl Pair<'_> {
     /// A switch that gives less when it is on.
     fn restriction(&self, key: &str, own: bool, wider: bool) -> Judged {
         self.need(own || !wider, key, || format!("`{key}` must be true"))
+    }
+
+    fn approval(&self, own: &Budget, wider: &Budget) -> Judged {
+        if own.approve || !wider.approve {
+            return Ok(());
+        }
+        let excess = self.excess("approve", "`approve` must be true".into());
+        self.fail(excess, Some(Guard::Approve))
     }
 
     fn limit(&self, key: &str, own: u64, most: u64) -> Judged {
@@ -184,9 +232,9 @@ impl Pair<'_> {
             limit,
             place,
             unit: _,
-            approve,
+            approve: _,
         } = own;
-        self.restriction("approve", *approve, wider.approve)?;
+        self.approval(own, wider)?;
         let key = place.rsplit('.').next().unwrap_or_default();
         match self.is_ceiling() {
             true => self.limit(key, (*limit).into(), wider.limit.into()),
@@ -201,14 +249,14 @@ impl Pair<'_> {
         entries: impl IntoIterator<Item = T>,
         fits: impl Fn(&T) -> bool,
     ) -> Judged {
-        let mut entries = entries.into_iter().enumerate();
-        let Some((index, entry)) = entries.find(|(_, entry)| !fits(entry)) else {
-            return Ok(());
-        };
-        let why = format!("{} is not covered", quoted(&entry.to_string()));
-        Err(Excess {
-            key: format!("{}{key}[{index}]", self.own),
-            ..self.excess(key, why)
+        let entries = entries.into_iter().enumerate();
+        let mut beyond = entries.filter(|(_, entry)| !fits(entry));
+        beyond.try_for_each(|(index, entry)| {
+            let why = format!("{} is not covered", quoted(&entry.to_string()));
+            self.go_on(Err(Excess {
+                key: format!("{}{key}[{index}]", self.own),
+                ..self.excess(key, why)
+            }))
         })
     }
 
@@ -222,7 +270,7 @@ impl Pair<'_> {
         match (own, wider) {
             (None, _) => Ok(()),
             (Some(own), Some(wider)) => judge(&self.at(key, key), own, wider),
-            (Some(_), None) => Err(self.excess(key, format!("[repo.{key}] is not allowed"))),
+            (Some(_), None) => self.need(false, key, || format!("[repo.{key}] is not allowed")),
         }
     }
 }

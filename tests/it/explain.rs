@@ -50,6 +50,7 @@ POST CLONE --ref agent/fix --path src/a.rs => push allowed null repo[0].push
 POST CLONE --ref agent/fix --add README.md => push refused path_not_granted repo[0].push.paths
 POST CLONE --ref +agent/fix => push refused ref_not_granted repo[0].push.rewrite
 POST CLONE --ref :agent/fix => push refused ref_not_granted repo[0].push
+GET CLONE => read allowed null repo[0]
 POST CLONE --ref main => push refused ref_not_granted repo[0].push
 POST REPO/actions/runs/5/rerun => null undecided null null
 POST REPO/actions/runs/5/rerun --forge '/repos/acme/parser/actions/runs/5={"head_branch": "main", "head_repository": {"full_name": "acme/parser"}}' => rerun refused ref_not_granted repo[0].rerun
@@ -164,5 +165,46 @@ fn a_table_of_cases_passes_or_names_each_case_that_does_not() {
         site.0
             .write("ci/cases.toml", table.replace(written, instead));
         site.cli_fails("check --cases ci/cases.toml", &[words, "error:"]);
+    }
+}
+
+#[test]
+fn cases_and_explain_heed_the_ceiling_and_the_warnings() {
+    let site = Site::new("ceiling = 'most.toml'");
+    let rules = "[[http]]\nhost = 'a.example.com'\nread = ['GET /**']\n";
+    let case =
+        "grant = 'g.toml'\n[[case]]\nrequest = 'GET https://a.example.com/'\nexpect = 'read'\n";
+    site.0.write("g.toml", format!("task = 't'\n{rules}"));
+    site.0.write("cases.toml", case);
+    site.0.write("most.toml", rules);
+    site.cli("check --strict --cases cases.toml");
+    site.cli_fails("check cases.toml", &["effectgate check --cases cases.toml"]);
+
+    site.0.write(
+        "typo.toml",
+        case.replace("//a.", "//b.").replace("'read'", "'refused'"),
+    );
+    site.cli("check --cases typo.toml");
+    site.cli_fails("check --strict --cases typo.toml", &["misspelt URL"]);
+
+    site.0.write("most.toml", rules.replace("/**", "/a"));
+    site.cli_fails("check --cases cases.toml", &["beyond the ceiling"]);
+    let said = site.0.ok("effectgate explain --config effectgate.toml --grant g.toml GET https://a.example.com/ 2>&1");
+    assert!(
+        said.contains("beyond the ceiling") && said.contains("allowed, as a read"),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_public_wiki_has_its_repositorys_label() {
+    let site = Site::new("");
+    let rules = "read_public = ['github']\n[[repo]]\nservice = 'github'\nname = 'a/b'\nlabel = 'p'";
+    site.0.write("g.toml", format!("task = 't'\n{rules}"));
+    for (name, gains) in [("b.wiki", true), ("c.wiki", false)] {
+        let said = site.cli(&format!(
+            "explain --grant g.toml GET https://github.com/a/{name}.git"
+        ));
+        assert_eq!(said.contains("gains the label"), gains, "{said}");
     }
 }

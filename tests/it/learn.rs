@@ -298,3 +298,25 @@ fn presets_tools_streams_and_setters_are_narrowed_too() {
     #   No rule is left that sets "model", so no rule waits for it any more.
     "#);
 }
+
+#[test]
+fn a_draft_stays_within_the_ceiling() {
+    let site = Site::new("ceiling = 'most.toml'");
+    let rules = "[[repo]]\nservice = 'github'\nname = 'acme/payroll'\nlabel = 'private'\n\
+                 [[http]]\nhost = 'a.example.test'\nread = ['GET /**']\ndeny_after = ['private']\n";
+    site.0.write("most.toml", rules);
+    site.0.write("g.toml", format!("task = 't'\n{rules}"));
+    let effect = json!({"kind": "http", "method": "GET", "path": "/a"});
+    let line = json!({"verdict": "allowed", "task": "t", "host": "a.example.test", "port": 443, "path": "/a", "effect": effect});
+    site.0.write("log", format!("{line}\n"));
+    let learn = || site.cli("learn --grant g.toml --audit log");
+    site.0.write("draft.toml", learn());
+    site.cli("check --strict draft.toml");
+
+    site.0.write("most.toml", "");
+    let draft = learn();
+    assert!(
+        draft.contains("can't be issued") && !draft.contains("deny_after"),
+        "{draft}"
+    );
+}

@@ -27,7 +27,12 @@ fn whole_examples_are_valid() {
     for block in read("docs/policy.md").split("```toml\n").skip(1) {
         site.0
             .write("example.toml", block.split_once("```").unwrap().0);
-        assert!(site.cli("check example.toml").contains("a valid ceiling"));
+        if block.starts_with("ceiling = ") {
+            site.0.ok("effectgate template ceiling > ceiling.toml");
+            site.cli("check --cases example.toml");
+        } else {
+            assert!(site.cli("check example.toml").contains("a valid ceiling"));
+        }
     }
 }
 

@@ -14,6 +14,15 @@ fn each_template_passes_its_cases_and_is_within_the_starter_ceiling() {
     let site = Site::new("ceiling = 'ceiling.toml'");
     site.0.ok("effectgate template ceiling > ceiling.toml");
     site.cli("check --strict ceiling.toml");
+    let cases = site.cli("template ceiling --cases");
+    site.0.write("ceiling.cases.toml", &cases);
+    site.cli("check --strict --cases ceiling.cases.toml");
+    site.0
+        .ok("sed 's,agent/[*][*],**,' ceiling.toml > wide.toml");
+    site.cli_fails(
+        "check wide.toml --cases ceiling.cases.toml",
+        &["\"no push to main\" is not met", "1 of 8"],
+    );
     let listed = site.cli("template");
     let names = listed.lines().filter_map(|line| line.split(' ').next());
     let names: Vec<_> = names.filter(|name| *name != "ceiling").collect();
@@ -26,7 +35,7 @@ fn each_template_passes_its_cases_and_is_within_the_starter_ceiling() {
         site.0.write(&format!("{name}.toml"), &text);
         site.0
             .write(&cases, site.cli(&format!("template {name} --cases")));
-        site.cli(&format!("check --cases {cases}"));
+        site.cli(&format!("check --strict --cases {cases}"));
         // As the template's own header says to.
         let values = text.split("--set ").skip(1);
         let values = values.filter_map(|rest| rest.split_whitespace().next());
@@ -45,6 +54,18 @@ fn the_starter_ceilings_exception_is_valid_once_uncommented() {
     let example = example.replace("# ", "").replace("#\n", "\n");
     site.0.write("most.toml", format!("{rules}{example}"));
     assert!(site.cli("check most.toml").contains("a valid ceiling"));
+}
+
+#[test]
+fn a_ceiling_may_name_a_preset_that_has_no_address_here() {
+    let site = Site::new("ceiling = 'most.toml'");
+    site.0.write("most.toml", "use = ['anthropic', 'jira']");
+    site.0.write("g.toml", "task = 't'\nuse = ['anthropic']");
+    site.cli("check --strict g.toml");
+    site.cli_fails(
+        "check --strict most.toml",
+        &["warning: the broker has no address for jira"],
+    );
 }
 
 fn cloned_from(url: &str) -> Site {

@@ -19,7 +19,15 @@ fn a_rate_holds_under_a_race_and_across_attempts() {
     assert!(api.broker.outcomes().is_empty());
     api.get("/health").is(200);
 
-    for rules in [&rules, &rules.replace("3/h", "4/h")] {
+    let behind_another =
+        format!("[[http]]\nservice = 'api'\nread = ['GET /x']\nrate = '9/h'\n{rules}");
+    let rewritten = "[[http]]\nservice = 'api'\nread = ['GET /v1/items']\nrate = '3/h'".to_owned();
+    for rules in [
+        &rules,
+        &rules.replace("3/h", "4/h"),
+        &behind_another,
+        &rewritten,
+    ] {
         api.broker
             .grant(rules)
             .curl(&url("/v1/items"))
@@ -29,6 +37,15 @@ fn a_rate_holds_under_a_race_and_across_attempts() {
         .grant_to("other", &rules)
         .curl(&url("/v1/items"))
         .is(200);
+}
+
+#[test]
+fn each_rule_of_a_service_starts_with_its_whole_rate() {
+    let rule = |path| format!("[[http]]\nservice = 'api'\nread = ['GET {path}']\nrate = '1/h'\n");
+    let api = Api::with("", &(rule("/a") + &rule("/b")), numbered());
+    api.get("/a").is(200);
+    api.get("/b").is(200);
+    api.get("/a").stopped(429, "rate_limited");
 }
 
 #[test]
@@ -67,12 +84,12 @@ fn a_child_may_not_outrun_its_parent_even_with_two_rules() {
     for rules in [
         rule(""),
         rule("rate = '1/s'"),
-        rule("rate = '6/m'").repeat(2),
+        rule("rate = '6/m'") + &rule("rate = '6/m'").replace("/a", "/b"),
     ] {
         child(rules);
         api.broker
             .cli_fails("grant issue child.toml", &["http[0].rate"]);
     }
-    child(rule("rate = '5/m'").repeat(2));
+    child(rule("rate = '5/m'") + &rule("rate = '5/m'").replace("/a", "/b"));
     api.broker.issue("child.toml");
 }

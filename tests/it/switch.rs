@@ -67,3 +67,21 @@ fn a_stop_refuses_a_push_and_lets_the_operator_undo_one() {
     ));
     assert_eq!(repo.tip(BRANCH), None);
 }
+
+#[test]
+fn a_mistake_in_the_settings_does_not_keep_writes_going() {
+    let api = Api::start();
+    let site = &api.broker.0;
+    site.ok("echo 'half = \"made' >> effectgate.toml");
+    api.broker.cli("writes stop --why drill");
+    api.invoice("-d a").refused("writes_stopped");
+    let id = api.agent.issued["grant"].as_str().unwrap();
+    api.broker.cli(&format!("grant revoke {id}"));
+    api.get("/v1/items").refused("grant_revoked");
+
+    site.ok("sed s/state_dir/stat_dir/ effectgate.toml > other.toml");
+    site.fails(
+        "effectgate writes status --config other.toml",
+        &["error: ", "other.toml"],
+    );
+}

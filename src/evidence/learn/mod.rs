@@ -17,7 +17,7 @@ use toml::{Table, Value};
 
 use crate::{
     effect::{Service, quoted},
-    grant::{Grant, GrantSource},
+    grant::{Ceiling, Grant, GrantSource, Occasion},
 };
 use sheet::{Notes, Sheet};
 use usage::Usage;
@@ -27,6 +27,8 @@ pub struct Lesson<'a> {
     pub grant: &'a Grant,
     pub source: &'a GrantSource,
     pub declared: &'a [Arc<Service>],
+    /// With the time at which its exceptions are judged.
+    pub ceiling: Option<(&'a Ceiling, Occasion)>,
     /// The services to which a rule would send a credential.
     pub credentialed: BTreeSet<Arc<str>>,
 }
@@ -56,7 +58,11 @@ impl Lesson<'_> {
         let (mut table, mut notes) = (sheet::filled(self.source)?, Notes::default());
         let mut top = Sheet::new(&mut table, String::new(), &mut notes);
         top.keep_rules("repo", |index, sheet| {
-            repo::narrow(sheet, &self.grant.repos[index], &usage)
+            let rule = &self.grant.repos[index];
+            // Without its rule, `read_public` would read it with no label and no rate.
+            let must_stay = self.grant.conditions_at(&rule.place).is_some()
+                && usage.read_public.contains(&*rule.service.name);
+            repo::narrow(sheet, rule, &usage, must_stay)
         });
         top.keep_rules("http", |index, sheet| {
             http::narrow(sheet, self.grant, &self.grant.http[index], &usage)
@@ -69,9 +75,12 @@ impl Lesson<'_> {
         let text = toml::to_string_pretty(&table)?;
         let values = Default::default();
         let source = GrantSource { text, values };
-        source
-            .read(self.declared)
-            .context("the draft is not a valid grant")?;
+        let drafted = (source.read(self.declared)).context("the draft is not a valid grant")?;
+        let refusal = self
+            .ceiling
+            .and_then(|(ceiling, at)| ceiling.admit(&drafted, &source.text, at).err());
+        (notes.doubts)
+            .extend(refusal.map(|why| format!("This draft can't be issued as it is: {why}.")));
         notes.doubts.extend(usage.doubts());
         Ok(Draft {
             grant: source.text,
@@ -126,11 +135,20 @@ impl Lesson<'_> {
             grant.parent.is_some() || grant.repos.iter().any(|rule| rule.origin.is_some());
         let mut gone = BTreeSet::from_iter(grant.labels().map(ToString::to_string));
         gone.retain(|label| !may_inherit && !left.contains(label));
+        // The ceiling has grants wait for its labels, whether or not they read that data.
+        for label in self
+            .ceiling
+            .iter()
+            .flat_map(|(ceiling, _)| ceiling.labels())
+        {
+            gone.remove(&label.to_string());
+        }
         sheet::visit(top.table, &mut |key, value| {
             if let (Value::Array(labels), "deny_after") = (value, key) {
                 labels.retain(|label| !gone.contains(&sheet::text(label).to_lowercase()));
             }
         });
+        sheet::drop_empty(top.table, "deny_after");
         let doubt = |label| {
             format!("No rule is left that sets \"{label}\", so no rule waits for it any more.")
         };

@@ -27,9 +27,10 @@ const TABLES: [(&str, &str, &[&str]); 11] = [
     ("rerun", "rerun", &["max"]),
 ];
 
-/// False if the repository was not used at all.
-pub fn narrow(sheet: &mut Sheet<'_>, rule: &RepoRule, usage: &Usage) -> bool {
-    let Some(whole) = usage.rules.get(&*rule.place) else {
+/// False if the repository was not used at all, and can go.
+pub fn narrow(sheet: &mut Sheet<'_>, rule: &RepoRule, usage: &Usage, must_stay: bool) -> bool {
+    let idle = Used::default();
+    let Some(whole) = usage.rules.get(&*rule.place).or(must_stay.then_some(&idle)) else {
         return false;
     };
     let used = |table: &str| usage.rules.get(&format!("{}.{table}", rule.place));
@@ -40,7 +41,6 @@ pub fn narrow(sheet: &mut Sheet<'_>, rule: &RepoRule, usage: &Usage) -> bool {
     let closed = BTreeSet::from_iter(closed.map(Item::number));
     let has_closes = rule.pull_request.is_some() && !closed.is_empty();
     let proposes = has_closes || used("pull_request").or(used("merge")).is_some();
-    let idle = Used::default();
     for (key, name, limits) in TABLES {
         let Some(mut table) = sheet.below(key) else {
             continue;

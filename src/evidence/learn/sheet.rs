@@ -149,6 +149,16 @@ pub fn visit(table: &mut Table, visitor: &mut impl FnMut(&str, &mut Value)) {
         .for_each(|(key, value)| descend(key, value, visitor));
 }
 
+/// Removes each empty list of this name, at any depth.
+pub fn drop_empty(table: &mut Table, name: &str) {
+    visit(table, &mut |_, value| {
+        if let Value::Table(table) = value {
+            table
+                .retain(|key, list| key != name || list.as_array().is_none_or(|it| !it.is_empty()));
+        }
+    });
+}
+
 /// The pattern for exactly this file: with no wildcard, and nothing for `--set` to fill.
 pub fn path_literal(path: &str) -> String {
     PathPattern::escape(path).replace("${", r"$\{")

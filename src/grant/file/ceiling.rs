@@ -16,7 +16,7 @@ use crate::{
     effect::Service,
     grant::{
         Ceiling, Mistake, Places, Spanned,
-        ceiling::{Bounds, Exception},
+        ceiling::{Bounds, Exception, Guard},
     },
 };
 
@@ -34,6 +34,9 @@ pub struct ExceptionTable {
     /// A date, which means its start in UTC, or a time with its offset.
     #[schemars(with = "String")]
     expires: Spanned<toml::Value>,
+    /// Which of the ceiling's `label`, `deny_after` and `approve` a grant under it may drop.
+    #[serde(default)]
+    lifts: Vec<Guard>,
 }
 
 impl Ceiling {
@@ -71,7 +74,7 @@ fn tables(list: toml::Spanned<DeValue<'_>>) -> Result<Vec<Table<'_>>, Mistake> {
 }
 
 fn exception(table: Table, declared: &[Arc<Service>]) -> Result<Exception, Mistake> {
-    const TERMS: &[&str] = &["tasks", "owner", "reason", "expires"];
+    const TERMS: &[&str] = &["tasks", "owner", "reason", "expires", "lifts"];
     let rules = bounds(table.clone(), TERMS, declared)?;
     let span = table.span();
     let terms: ExceptionTable = deserialize(table, &[])?;
@@ -94,6 +97,7 @@ fn exception(table: Table, declared: &[Arc<Service>]) -> Result<Exception, Mista
                            2030-01-31T17:00:00Z";
             Mistake::at(terms.expires.span(), message)
         })?,
+        lifts: terms.lifts,
         rules,
     })
 }

@@ -27,21 +27,35 @@ impl Reader<'_> {
         subject: String,
         keys: ConditionKeys<'_>,
     ) -> Result<(), Mistake> {
+        self.add_conditions_within(place, (subject, String::new()), keys)
+    }
+
+    /// For a rule that reaches only a part of its subject.
+    pub(super) fn add_conditions_within(
+        &mut self,
+        place: &str,
+        (subject, reach): (String, String),
+        keys: ConditionKeys<'_>,
+    ) -> Result<(), Mistake> {
         if keys.label.is_none() && keys.deny_after.is_empty() && keys.rate.is_none() {
             return Ok(());
         }
         let awaited = |text: &Text| Ok((self.fill.parse(text)?, text.span()));
         let deny_after = keys.deny_after.iter().map(awaited);
+        let rate = keys.rate.map(|text| self.fill.parse(text)).transpose()?;
         let twins = self.conditions.values();
-        let twins = twins.filter(|other| *other.subject == subject && other.rate.is_some());
+        let twins = twins.filter(|other| {
+            *other.subject == subject && other.reach == reach && other.rate == rate
+        });
         let conditions = Conditions {
             place: place.into(),
             ordinal: twins.count(),
             subject: subject.into(),
+            reach,
             label: self.fill.optional(&keys.label)?,
             deny_after: deny_after.collect::<Result<_, Mistake>>()?,
             closed_by_any_label: false,
-            rate: keys.rate.map(|text| self.fill.parse(text)).transpose()?,
+            rate,
             is_table: place.contains("]."),
         };
         self.conditions.insert(place.into(), Arc::new(conditions));

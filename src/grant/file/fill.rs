@@ -16,15 +16,18 @@ pub type Text = Spanned<String>;
 
 pub struct Filler<'a> {
     values: &'a BTreeMap<String, String>,
+    /// The whole file.
+    source: &'a str,
     used: RefCell<BTreeSet<&'a str>>,
     /// A ceiling has patterns where a grant has names.
     pub is_for_ceiling: bool,
 }
 
 impl<'a> Filler<'a> {
-    pub fn new(values: &'a BTreeMap<String, String>) -> Self {
+    pub fn new(values: &'a BTreeMap<String, String>, source: &'a str) -> Self {
         Self {
             values,
+            source,
             used: RefCell::default(),
             is_for_ceiling: false,
         }
@@ -33,7 +36,7 @@ impl<'a> Filler<'a> {
     pub fn for_ceiling(values: &'a BTreeMap<String, String>) -> Self {
         Self {
             is_for_ceiling: true,
-            ..Self::new(values)
+            ..Self::new(values, "")
         }
     }
 
@@ -101,6 +104,19 @@ impl<'a> Filler<'a> {
         }
     }
 
+    fn also_missing(&self, besides: &str) -> Option<String> {
+        // Written out again, it has no comments.
+        let text = self.source.parse::<toml::Table>().ok()?.to_string();
+        let names = text
+            .split("${")
+            .skip(1)
+            .filter_map(|rest| rest.split_once('}'));
+        let mut names = BTreeSet::from_iter(names.map(|(name, _)| name));
+        names.retain(|name| *name != besides && !self.values.contains_key(*name));
+        let option = |name: &&str| format!(" --set {}=VALUE", name.escape_debug());
+        (!names.is_empty()).then(|| names.iter().map(option).collect())
+    }
+
     fn pattern<T: FromStr<Err: Display>>(
         &self,
         text: &Text,
@@ -123,7 +139,10 @@ impl<'a> Filler<'a> {
                     .values
                     .keys()
                     .filter(|name| !self.used.borrow().contains(name.as_str()));
-                let missing = mistake(format!("${{{shown}}} needs --set {shown}=VALUE"));
+                let mut missing = mistake(format!("${{{shown}}} needs --set {shown}=VALUE"));
+                if let Some(options) = self.also_missing(name) {
+                    missing = missing.help(format!("the grant also needs{options}"));
+                }
                 match likeliest(name, unused) {
                     Some(given) => missing.help(format!("--set gives {}", quoted(&given))),
                     None => missing,

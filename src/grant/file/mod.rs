@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Budget, Conditions, Mistake, OBSERVE, Observing, Spanned,
     route::Route,
-    rules::{Grant, HttpRule, RepoRule, listed},
+    rules::{Grant, HttpRule, RepoRule},
 };
 use crate::effect::{Origin, Remote, RepoName, Service, ServiceKind, parse_duration, quoted};
 pub use ceiling::ExceptionTable;
@@ -109,7 +109,7 @@ impl GrantSource {
                 false => error.into(),
             }
         })?;
-        file.read(Filler::new(&self.values), declared)
+        file.read(Filler::new(&self.values, &self.text), declared)
     }
 }
 
@@ -241,6 +241,12 @@ impl Reader<'_> {
             })?,
             None => Remote::without_suffix(&written),
         };
+        if service.kind != ServiceKind::Git && Remote::without_suffix(name) != name {
+            return Err(Mistake::at(
+                text.span(),
+                "no repository's name ends in `.git` on a forge",
+            ));
+        }
         let fits = match (service.kind, name.split('/').count()) {
             _ if name == "**" => true,
             (ServiceKind::Gitea | ServiceKind::GitHub, parts) => parts == 2,
@@ -301,8 +307,7 @@ impl Reader<'_> {
             deny_after: &table.deny_after,
             rate: table.rate.as_ref(),
         };
-        self.add_conditions(&place, service.name.to_string(), keys)?;
-        self.http.push(Arc::new(HttpRule {
+        let rule = HttpRule {
             read: self.routes(&table.read, &service)?,
             write: self.routes(&table.write, &service)?,
             websocket: self.websockets(&table.websocket)?,
@@ -318,7 +323,13 @@ impl Reader<'_> {
             keep: keep.iter().map(|name| name.to_ascii_lowercase()).collect(),
             place: place.into(),
             service,
-        }));
+        };
+        self.add_conditions_within(
+            &rule.place,
+            (rule.service.name.to_string(), rule.reach()),
+            keys,
+        )?;
+        self.http.push(rule.into());
         Ok(())
     }
 
@@ -354,9 +365,14 @@ impl Reader<'_> {
     fn declared_service(&mut self, text: &Text) -> Result<Arc<Service>, Mistake> {
         let name: String = self.fill.parse(text)?;
         let Some(service) = self.declared.iter().find(|service| *service.name == name) else {
-            let known = listed(self.declared.iter().map(|service| &service.name));
+            // Those with a preset go in `use`.
+            let known = self
+                .declared
+                .iter()
+                .filter(|it| super::Preset::of(it.kind).is_none());
+            let known = Vec::from_iter(known.map(|service| &*service.name)).join(", ");
             let message = format!(
-                "the settings have no service {}; they declare: {known}",
+                "the settings have no service {}; those for [[repo]] and [[http]] are: {known}",
                 quoted(&name)
             );
             let names = self.declared.iter().map(|service| &service.name);

@@ -147,6 +147,8 @@ impl Reader<'_> {
                 format!("{name} has no preset; name it in [[repo]] or [[http]]")
             }
             _ if has_own => return Ok(services),
+            // One ceiling serves brokers that are set up differently. `check` warns of it.
+            (_, Some(_)) if self.fill.is_for_ceiling => return Ok(services),
             (_, Some(preset)) if preset.kind().is_registry() => format!(
                 "the broker has no address for {name}: set `url` in [services.{name}] of its settings or in [preset.{name}] here, or give `run` --use {name}=URL"
             ),

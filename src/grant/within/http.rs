@@ -1,9 +1,9 @@
 //! Containment of one `[[http]]` rule.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use super::{Covering, Excess, Judged, Pair, conditions};
-use crate::grant::{Budget, Grant, HttpRule, McpRule, Route, decide::Routes};
+use super::{Covering, Excess, Judged, Pair, conditions, nested};
+use crate::grant::{Budget, Grant, HttpRule, McpRule, Route, ceiling::Guard, decide::Routes};
 
 /// What the inner rules so far draw from the outer ones.
 #[derive(Default)]
@@ -62,7 +62,10 @@ pub fn judge(
     pair.permission("tunnel", *tunnel, peers.fitting().any(|rule| rule.tunnel))?;
     peers.cover(&pair, WEBSOCKET)?;
     peers.cover_reads(&pair, READ, WRITE)?;
-    peers.keep_off_mcp_endpoints()?;
+    top.go_on(peers.keep_off_mcp_endpoints())?;
+    nested::judge(top, (place, service), (inner, outer), |prefix| {
+        rule.routes().any(|route| route.can_match_below(prefix))
+    })?;
     conditions::of_http(top, rule, inner, outer)?;
     let mut writing = vec![(peers.clone(), WRITE)];
     if let Some(
@@ -86,6 +89,13 @@ pub fn judge(
     }
     let mut payers = peers.gates_of_streams();
     payers.extend(peers.payer(&writing)?);
+    // An exception can lift the want of a payer, and must not shed an approval with it.
+    for gate in writing
+        .iter()
+        .flat_map(|(peers, (_, list))| peers.gates(*list))
+    {
+        top.at(place, &gate.place).approval(budget, &gate.budget)?;
+    }
     payers.sort_by_key(|wider| &wider.place);
     payers.dedup_by_key(|wider| &wider.place);
     (payers.iter()).try_for_each(|wider| charges.add(&top.at(place, &wider.place), budget, wider))
@@ -122,22 +132,26 @@ impl<'a> Peers<'a> {
     /// The outer rule to show beside a key that no rule covers. `key` is what found the peers.
     fn first(&self, key: &str, why: impl FnOnce() -> String) -> Result<Pair<'a>, Excess> {
         match self.fitting().next().or(self.wider.first().copied()) {
-            Some(wider) => self.extras_fit(wider),
-            None => Err(Excess {
-                key: format!("{}.{key}", self.rule.place),
-                bound: "http".into(),
-                why: why(),
-            }),
+            Some(wider) => self.extras_fit(self.top, wider),
+            None => {
+                let excess = Excess {
+                    key: format!("{}.{key}", self.rule.place),
+                    bound: "http".into(),
+                    why: why(),
+                };
+                self.top.fail(excess, None)?;
+                Ok(self.top.at(&self.rule.place, "http"))
+            }
         }
     }
 
     fn fitting(&self) -> impl DoubleEndedIterator<Item = &'a HttpRule> {
         let wider = self.wider.iter().copied();
-        wider.filter(|wider| self.extras_fit(wider).is_ok())
+        wider.filter(|wider| self.extras_fit(&self.top.trial(), wider).is_ok())
     }
 
-    fn extras_fit(&self, wider: &HttpRule) -> Result<Pair<'a>, Excess> {
-        let (own, pair) = (self.rule, self.top.at(&self.rule.place, &wider.place));
+    fn extras_fit(&self, top: &Pair<'a>, wider: &HttpRule) -> Result<Pair<'a>, Excess> {
+        let (own, pair) = (self.rule, top.at(&self.rule.place, &wider.place));
         pair.each("redirects", &own.redirects, |to| {
             wider.redirects.contains(to)
         })?;
@@ -165,11 +179,12 @@ impl<'a> Peers<'a> {
             };
             for wider in &self.wider {
                 if let Some(write) = writes(wider).iter().find(is_taken) {
-                    return Err(Excess {
+                    let excess = Excess {
                         key: format!("{}.{key}[{index}]", self.rule.place),
                         bound: format!("{}.{bound}", wider.place),
                         why: format!("it takes in \"{write}\", which must count as a write"),
-                    });
+                    };
+                    pair.fail(excess, wider.budget.approve.then_some(Guard::Approve))?;
                 }
             }
         }
@@ -227,12 +242,20 @@ impl<'a> Peers<'a> {
 
     /// With `approve`, opening a WebSocket or a tunnel is a write.
     fn gates_of_streams(&self) -> Vec<&'a HttpRule> {
-        let shares = |wider: &HttpRule| {
-            let overlaps = |own: &Route| wider.websocket.iter().any(|it| own.may_overlap(it));
-            self.rule.tunnel && wider.tunnel || self.rule.websocket.iter().any(overlaps)
+        let first = |rules: &[&'a HttpRule]| rules.iter().copied().find(|rule| rule.tunnel);
+        let tunnels = first(&self.own).is_some_and(|own| own.place == self.rule.place);
+        let mut gates = self.gates(|rule| &rule.websocket);
+        gates.extend(first(&self.wider).filter(|wider| tunnels && wider.budget.approve));
+        gates
+    }
+
+    /// The outer rules with `approve` that can decide on a request of this list.
+    fn gates(&self, list: Routes) -> Vec<&'a HttpRule> {
+        let gates = self.wider.iter().copied().filter(|it| it.budget.approve);
+        let decides = |gate: &&HttpRule| {
+            (list(self.rule).iter()).any(|route| self.may_decide(gate, route, list))
         };
-        let gates = self.wider.iter().copied();
-        Vec::from_iter(gates.filter(|wider| wider.budget.approve && shares(wider)))
+        gates.filter(decides).collect()
     }
 
     /// The rule has one budget, so one outer rule must cover all its writes, if it has any.
@@ -242,7 +265,7 @@ impl<'a> Peers<'a> {
             let charged = writing.iter().flat_map(|(peers, (_, routes))| {
                 (routes(rule).iter()).filter(|route| peers.charge(route, wider, *routes))
             });
-            (charged.count(), wider.writes())
+            (charged.count(), wider.writes(), wider.place == rule.place)
         };
         let writes = writing
             .iter()
@@ -256,23 +279,55 @@ impl<'a> Peers<'a> {
                 peers.charge(route, wider, *routes)
             })?;
         }
-        Ok(Some(wider))
+        Ok(Some(wider).filter(|wider| covered(wider).0 > 0))
     }
 
     /// The outer grant charges a write to its narrowest route, and so must the inner one.
     fn charge(&self, route: &Route, to: &HttpRule, writes: Routes) -> bool {
-        let (own, others): (Vec<&HttpRule>, _) =
-            self.wider.iter().partition(|rule| rule.place == to.place);
-        let covering = own.into_iter().flat_map(writes);
-        let covering = covering.filter(|wider| route.is_within(wider));
-        let mut rivals = others.into_iter().flat_map(writes);
-        covering.map(Route::narrowness).max().is_some_and(|most| {
-            rivals.all(|rival| rival.narrowness() < most || !route.may_overlap(rival))
+        let mut others = self.wider.iter().filter(|rule| rule.place != to.place);
+        self.wider.iter().any(|rule| rule.place == to.place)
+            && writes(to).iter().any(|wider| route.is_within(wider))
+            && !others.any(|other| self.may_decide(other, route, writes))
+    }
+
+    /// Whether the outer grant can choose `wider` for a request that the inner one takes by `route`.
+    fn may_decide(&self, wider: &HttpRule, route: &Route, list: Routes) -> bool {
+        let covering = ranked(&self.wider, list).filter(|(.., it)| route.is_within(it));
+        let floor = covering.map(|(rank, ..)| rank).max();
+        let index = self.own.iter().position(|it| it.place == self.rule.place);
+        let own = index.map(|index| (route.narrowness(), Reverse(index)));
+        // Such requests go to the grant's own copy of the rival, which is judged by itself.
+        let is_ceded = |rival: &Route| {
+            ranked(&self.own, list)
+                .any(|(rank, _, it)| Some(rank) > own && it.to_string() == rival.to_string())
+        };
+        ranked(&self.wider, list).any(|(rank, rule, rival)| {
+            rule.place == wider.place
+                && Some(rank) >= floor
+                && route.may_overlap(rival)
+                && !is_ceded(rival)
         })
     }
 }
 
-fn serves_at(rule: &HttpRule, endpoint: &Route) -> bool {
+/// The narrowest route decides, and among equals that of the first rule.
+type Rank = ((usize, bool), Reverse<usize>);
+
+fn ranked<'r>(
+    rules: &[&'r HttpRule],
+    list: Routes,
+) -> impl Iterator<Item = (Rank, &'r HttpRule, &'r Route)> {
+    rules
+        .iter()
+        .copied()
+        .enumerate()
+        .flat_map(move |(index, rule)| {
+            (list(rule).iter())
+                .map(move |route| ((route.narrowness(), Reverse(index)), rule, route))
+        })
+}
+
+pub fn serves_at(rule: &HttpRule, endpoint: &Route) -> bool {
     let path = endpoint.path().trim_end_matches('/');
     (rule.mcp.iter()).any(|mcp| mcp.endpoint.path().trim_end_matches('/') == path)
 }

@@ -43,7 +43,7 @@ pub fn admits(pattern: &str, name: &str) -> bool {
 }
 
 /// Stands where a wildcard was. No pattern spells it, so only another wildcard can match it.
-const ANYTHING: &str = "\u{10fffd}";
+pub const ANYTHING: &str = "\u{10fffd}";
 
 /// Tries `matches`, for the pattern `wider`, on `pattern` with its wildcards filled in every way
 /// that `wider` could tell apart.

@@ -1,8 +1,8 @@
 //! Containment of one `[[repo]]`.
 
-use super::{Excess, Judged, Outer, Pair, conditions, patterns::admits, push};
+use super::{Excess, Judged, Outer, Pair, conditions, nested, patterns::admits, push};
 use crate::{
-    effect::{Branch, Item, ServiceKind, quoted},
+    effect::{Branch, Item, Service, ServiceKind, quoted},
     grant::rules::{
         Base, CommentRule, Grant, ItemRule, LabelRule, PullRequestRule, RepoRule, RerunRule,
         ReviewersRule,
@@ -10,36 +10,67 @@ use crate::{
     grant::{Checks, MergeRule},
 };
 
-/// Of the outer rules whose names take this repository in, those that spell out most of it decide.
-/// It must be within one of them.
+/// A wiki has its repository's data, so it is held to that one's rules too, unless a rule is for it.
 pub fn judge(top: &Pair, own: &RepoRule, inner: &Grant, outer: &Grant) -> Judged {
+    let (service, name) = (&own.service, own.name.as_str());
+    let rules = deciding(outer, service, name);
+    within_one(top, own, &rules, (inner, outer))?;
+    let main = service
+        .main_repo(name)
+        .map_or(Vec::new(), |main| deciding(outer, service, main));
+    let is_meant = |rule: &&RepoRule| {
+        let of = service.main_repo(rule.name.as_str());
+        rule.name == own.name || main.iter().any(|main| Some(main.name.as_str()) == of)
+    };
+    if !main.is_empty() && !rules.iter().any(is_meant) {
+        within_one(top, own, &main, (inner, outer))?;
+    }
+    let path = format!("{}/{name}/", service.prefix);
+    nested::judge(
+        top,
+        (&format!("{}.name", own.place), service),
+        (inner, outer),
+        |prefix| path.starts_with(&format!("{prefix}/")),
+    )
+}
+
+/// Of the outer rules whose names take this repository in, those that spell out most of it.
+fn deciding<'g>(outer: &'g Grant, service: &'g Service, name: &str) -> Vec<&'g RepoRule> {
     let narrowness = |rule: &RepoRule| {
         let name = rule.name.as_str();
         (!name.contains('*'), name.replace('*', "").len())
     };
-    let mut rules: Vec<_> = outer.repos_on(&own.service).collect();
-    let nearest = rules.first().map(|rule| format!("{}.name", rule.place));
-    rules.retain(|rule| admits(rule.name.as_str(), own.name.as_str()));
+    let mut rules: Vec<_> = outer.repos_on(service).collect();
+    rules.retain(|rule| admits(rule.name.as_str(), name));
     let narrowest = rules.iter().map(|rule| narrowness(rule)).max();
     rules.retain(|rule| Some(narrowness(rule)) == narrowest);
-    let mut excesses = Vec::new();
-    for wider in rules {
-        let judged = (Repos { own, wider }).judge(&top.at(&own.place, &wider.place));
-        let keeps = |()| conditions::of_repo(top, (inner, &own.place), (outer, &wider.place));
-        match judged.and_then(keeps) {
-            Ok(()) => return Ok(()),
-            Err(excess) => excesses.push(excess),
-        }
-    }
+    rules
+}
+
+fn within_one(
+    top: &Pair,
+    own: &RepoRule,
+    rules: &[&RepoRule],
+    (inner, outer): (&Grant, &Grant),
+) -> Judged {
+    let judge = |top: &Pair, wider: &RepoRule| {
+        (Repos { own, wider }).judge(&top.at(&own.place, &wider.place))?;
+        conditions::of_repo(top, (inner, &own.place), (outer, &wider.place))
+    };
     // The rule for the same branches is the one that its writer had in mind.
-    let is_for_others =
-        |excess: &Excess| excess.key.ends_with(".push.branch") || excess.key.ends_with(".push");
-    let telling = excesses.into_iter().min_by_key(is_for_others);
-    Err(telling.unwrap_or_else(|| Excess {
+    let distance = |wider: &&&RepoRule| {
+        let excess = judge(&top.trial(), wider).err();
+        excess.map(|it| it.key.ends_with(".push.branch") || it.key.ends_with(".push"))
+    };
+    if let Some(nearest) = rules.iter().min_by_key(distance) {
+        return judge(top, nearest);
+    }
+    let first = outer.repos_on(&own.service).next();
+    Err(Excess {
         key: format!("{}.name", own.place),
-        bound: nearest.unwrap_or_else(|| "repo".into()),
+        bound: first.map_or("repo".into(), |rule| format!("{}.name", rule.place)),
         why: format!("no rule covers {} on {}", own.name, own.service.name),
-    }))
+    })
 }
 
 struct Repos<'a> {
@@ -120,9 +151,9 @@ impl Repos<'_> {
     fn base(&self, pair: &Pair) -> Judged {
         match (self.own.base(), self.wider.base()) {
             (Some(Base::Pinned(own)), Some(Base::Pinned(wider))) if own == wider => Ok(()),
-            (_, Some(Base::Pinned(wider))) => {
-                Err(pair.excess("base", format!("it must be the commit {}", wider.short())))
-            }
+            (_, Some(Base::Pinned(wider))) => pair.need(false, "base", || {
+                format!("it must be the commit {}", wider.short())
+            }),
             (Some(Base::Pinned(_)), _) => pair.need(pair.is_open("base"), "base", || {
                 "nothing shows which branch a commit id is on; name the branch".into()
             }),
@@ -168,10 +199,18 @@ impl Repos<'_> {
         } else {
             "push.base"
         };
-        judge_branch(pair, "into", into, bound).map_err(|excess| Excess {
-            bound: format!("{}.{key}", self.wider.place),
-            ..excess
-        })
+        let trial = Pair {
+            noted: None,
+            own: pair.own.clone(),
+            wider: pair.wider.clone(),
+            ..*pair
+        };
+        pair.go_on(
+            judge_branch(&trial, "into", into, bound).map_err(|excess| Excess {
+                bound: format!("{}.{key}", self.wider.place),
+                ..excess
+            }),
+        )
     }
 
     fn items(&self, pair: &Pair, own: &ItemRule, wider: &ItemRule) -> Judged {
@@ -179,6 +218,21 @@ impl Repos<'_> {
         pair.each("on", on, |item| {
             pair.is_open("on") || wider.on.contains(item) || self.is_outers_own(pair, **item)
         })?;
+        // A closing keyword may name each of them.
+        let closes = format!("{}.pull_request.closes", self.wider.place);
+        let is_bounded =
+            matches!(pair.outer, Outer::Ceiling { written, .. } if written.has(&closes));
+        for (index, item) in on.iter().enumerate().filter(|_| is_bounded) {
+            if self.wider.named_items().all(|named| named != *item) {
+                pair.go_on(Err(Excess {
+                    key: format!("{}on[{index}]", pair.own),
+                    bound: closes.clone(),
+                    why: format!(
+                        "naming {item} lets the task close it, and `closes` does not have it"
+                    ),
+                }))?;
+            }
+        }
         pair.budget(budget, &wider.budget)
     }
 

@@ -1,6 +1,6 @@
 //! Containment of one entry of `use`.
 
-use super::{Excess, Judged, Pair, conditions};
+use super::{Excess, Judged, Pair, conditions, nested};
 use crate::grant::{
     Grant, Options, UseRule,
     uses::{JiraRule, ModelRule},
@@ -13,6 +13,10 @@ pub fn judge(top: &Pair, own: &UseRule, inner: &Grant, outer: &Grant) -> Judged 
         options,
     } = own;
     conditions::of_use(top, place, inner, outer)?;
+    // The other presets have only their providers' own routes.
+    nested::judge(top, (place, service), (inner, outer), |_| {
+        service.kind.is_registry()
+    })?;
     let pair = top.at(place, place);
     match (options, outer.use_of(service).map(|rule| &rule.options)) {
         (Options::Model(own), Some(Options::Model(wider))) => model(&pair, own, wider),

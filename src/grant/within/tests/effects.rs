@@ -33,7 +33,13 @@ pub fn services() -> Vec<Arc<Service>> {
         let origin = Origin::parse(true, &format!("{name}.test")).unwrap();
         Arc::new(Service::declared(name, kind, origin, String::new()))
     };
-    kinds.map(declared).into()
+    let origin = Origin::parse(true, "api.test").unwrap();
+    let nested = Service::declared("nested", ServiceKind::Http, origin, "/v1/b".into());
+    kinds
+        .map(declared)
+        .into_iter()
+        .chain([nested.into()])
+        .collect()
 }
 
 pub fn all() -> Vec<Attempt> {
@@ -50,6 +56,8 @@ pub fn all() -> Vec<Attempt> {
         add("forge", pushes(repo));
         add("forge", acts(repo));
     }
+    let read = |repo| json!({"kind": "read", "repo": repo});
+    add("forge", with_facts(["pub/c", "pub/c.wiki"].map(read)));
     add("api", calls());
     add("other", calls());
     for service in ["model", "jira", "npm"] {
@@ -184,12 +192,25 @@ fn acts(repo: &str) -> Vec<(Effect, Facts)> {
 fn calls() -> Vec<(Effect, Facts)> {
     let mut calls = vec![json!({"kind": "token_exchange"})];
     for path in [
-        "/a", "/v1/", "/v1/a", "/v1/b/a", "/v1/pay", "/v1/Pay/", "/v1/find", "/v1/mcp",
+        "/a",
+        "/v1/",
+        "/v1/a",
+        "/v1/b/a",
+        "/v1/pay",
+        "/v1/Pay/",
+        "/v1/find",
+        "/v1/mcp",
+        "/v1",
+        "/V1/B/a",
+        "/v1/b%2Fa",
+        "/v1/b/c",
     ] {
         calls.push(json!({"kind": "websocket", "path": path}));
         let call = |method| json!({"kind": "http", "method": method, "path": path});
         calls.extend(["GET", "POST", "DELETE"].map(call));
     }
+    let session = |path| json!({"kind": "mcp", "path": path, "method": "ping", "subject": "session", "names": []});
+    calls.extend(["/v1/mcp", "/mcp"].map(session));
     let resources = ["file:///a/b", "file:///a/b/c", "file:///b"].map(|uri| ("resource", uri));
     let named = ["get", "grep", "put"].map(|name| [("tool", name), ("prompt", name)]);
     for (subject, name) in named.into_iter().flatten().chain(resources) {

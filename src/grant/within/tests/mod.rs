@@ -1,3 +1,4 @@
+mod ceilings;
 mod effects;
 mod pairs;
 mod property;

@@ -15,7 +15,8 @@ const PATHS: &str = "- | - | ['**'] | ['src/**'] | ['src/*'] | ['**/*.rs'] | ['S
     | ['src/ci/**'] | ['.github/workflows/**'] | ['**/workflows/*'] | ['.github']";
 const RESTRICTED: &str = "- | - | - | ['src/**'] | ['src/ci'] | ['**/*.rs'] | ['docs/**']";
 const ROUTES: &str = "- | ['GET /**'] | ['GET /v1/*'] | ['* /v1/**'] | ['POST /v1/pay'] \
-    | ['POST /v1/*'] | ['POST /**'] | ['GET /v1/a', 'POST /v1/find'] | ['GET /**/a']";
+    | ['POST /v1/*'] | ['POST /**'] | ['GET /v1/a', 'POST /v1/find'] | ['GET /**/a'] \
+    | ['GET /v1/b/**'] | ['* /v1/*/a']";
 const TOOLS: &str = "- | ['get'] | ['g*'] | ['*'] | ['put']";
 const CLOSED: (&str, &str) = ("deny_after", "- | - | ['p'] | ['p', 'q']");
 const RATE: (&str, &str) = ("rate", "- | - | '1/m' | '5/m'");
@@ -29,6 +30,16 @@ const HTTP: &[(&str, &str)] = &[
     ("websocket", "- | - | ['/v1/a'] | ['/v1/*']"), ("redirects", "- | - | ['cdn.test']"),
     ("keep", "- | - | ['token']"), ("max_writes", LIMIT), APPROVE, LABEL, CLOSED, RATE,
 ];
+
+#[rustfmt::skip]
+const MCP: &[(&str, &str)] = &[
+    ("path", "'/v1/mcp' | '/v1/mcp' | '/mcp'"), ("read", TOOLS), ("write", TOOLS),
+    ("prompts", TOOLS), ("resources", "- | ['file:///a/**'] | ['file:///a/*'] | ['file:///**']"),
+];
+
+/// The tables up to here are in every file, and those from there on can bear on each other's requests.
+const FIRST_REPO: usize = 3;
+const FIRST_HTTP: usize = 14;
 
 #[rustfmt::skip]
 pub const TABLES: &[Table] = &[
@@ -76,12 +87,15 @@ pub const TABLES: &[Table] = &[
     ("[repo.reviewers]", &[("names", NAMES), MAX, APPROVE, CLOSED, RATE]),
     ("[repo.rerun]", &[("branches", "- | ['main'] | ['d*'] | ['dev']"), MAX, APPROVE, CLOSED, RATE]),
     ("[[http]]", HTTP),
-    ("[http.mcp]", &[
-        ("path", "'/v1/mcp' | '/v1/mcp' | '/mcp'"), ("read", TOOLS), ("write", TOOLS),
-        ("prompts", TOOLS), ("resources", "- | ['file:///a/**'] | ['file:///a/*'] | ['file:///**']"),
-    ]),
+    ("[http.mcp]", MCP),
     ("[[http]]", HTTP),
+    ("[http.mcp]", MCP),
+    ("[[http]]", &[
+        ("service", "'nested'"), ("read", "['GET /v1/b/a'] | ['GET /v1/b/**']"), LABEL, CLOSED, RATE,
+    ]),
     ("[[http]]", &[("host", "'db.test:5432' | 'db.test:6379'"), ("tunnel", "- | true | true")]),
+    ("[[repo]]", &[("service", "'forge'"), ("name", "'pub/c'"), LABEL, CLOSED, RATE]),
+    ("[preset.npm]", &[LABEL, CLOSED, RATE]),
 ];
 
 /// For each of [`TABLES`] that a file has, the value of each key.
@@ -93,7 +107,7 @@ impl File {
     pub fn any(rng: &mut Rng, focus: usize) -> Self {
         let table = |(index, (header, keys)): (usize, &Table)| {
             let is_needed = match (*header, TABLES[focus].0) {
-                ("" | "[preset.model]" | "[preset.jira]" | "[[repo]]", _) => true,
+                _ if index <= FIRST_REPO => true,
                 ("[repo.push]", "[repo.pull_request]" | "[repo.merge]") => true,
                 ("[[http]]", "[http.mcp]") => index + 1 == focus,
                 _ => index == focus,
@@ -123,6 +137,41 @@ impl File {
             }
         }
         near
+    }
+
+    /// It has most of the rules that can bear on each other's requests, and no table below `[[repo]]`.
+    pub fn crowded(rng: &mut Rng) -> Self {
+        let table = |(index, (_, keys)): (usize, &Table)| {
+            let values = keys.iter().map(|(key, values)| match *key {
+                "name" if index == FIRST_REPO => "'acme/a'",
+                "use" => "['model', 'jira', 'npm']",
+                _ => pick(rng, values),
+            });
+            let values = values.collect();
+            (index <= FIRST_REPO || index >= FIRST_HTTP && rng.u8(..3) > 0).then_some(values)
+        };
+        Self(TABLES.iter().enumerate().map(table).collect())
+    }
+
+    /// A copy that leaves out some rules, and some of their keys.
+    pub fn thinned(&self, rng: &mut Rng) -> Self {
+        let mut thin = self.clone();
+        for (table, (_, keys)) in thin.0.iter_mut().zip(TABLES).skip(FIRST_HTTP) {
+            table.take_if(|_| rng.u8(..3) == 0);
+            for (value, (_, choices)) in table.iter_mut().flatten().zip(*keys) {
+                if choices.starts_with('-') && rng.u8(..16) == 0 {
+                    *value = "-";
+                }
+            }
+        }
+        if thin.0.last().is_some_and(Option::is_none) {
+            let uses = thin.0[0]
+                .iter_mut()
+                .flatten()
+                .filter(|it| it.contains("npm"));
+            uses.for_each(|uses| *uses = "['model', 'jira']");
+        }
+        thin
     }
 
     /// `value` is given each key and its value, and gives the one to write.

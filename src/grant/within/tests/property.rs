@@ -1,6 +1,6 @@
 //! Whatever a contained grant allows, its ceiling allows.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use fastrand::Rng;
 use jiff::Timestamp;
@@ -10,7 +10,7 @@ use super::{
     pairs::{File, TABLES},
 };
 use crate::{
-    effect::Effect,
+    effect::{Effect, Service, Target},
     grant::{
         Base, Budget, Ceiling, Grant, GrantSource, Needs, Occasion, Permit, Retry, decide, within,
     },
@@ -26,7 +26,7 @@ fn whatever_a_contained_grant_allows_its_ceiling_allows() {
         now: Timestamp::UNIX_EPOCH,
         is_surveyed: true,
     };
-    let rounds = std::env::var("WITHIN_ROUNDS").map_or(ROUNDS, |text| text.parse().unwrap());
+    let rounds = rounds();
     let keys =
         || (0..TABLES.len()).flat_map(|at| (0..TABLES[at].1.len()).map(move |key| (at, key)));
     let (mut contained, mut beyond, mut kinds) = (0, 0, BTreeSet::new());
@@ -41,6 +41,7 @@ fn whatever_a_contained_grant_allows_its_ceiling_allows() {
             continue;
         };
         let context = format!("seed {seed}\n\nThe ceiling:{text}\nThe grant:{inner}");
+        assert_within_itself(&inner, &grant);
         if ceiling.admit(&grant, "", at).is_ok() {
             contained += 1;
             let most = read(&outer.text(|key, value| at_its_most(key, value, &grant))).unwrap();
@@ -62,11 +63,51 @@ fn whatever_a_contained_grant_allows_its_ceiling_allows() {
     }
     let all = rounds as usize * keys().count();
     assert!(
-        contained * 4 > all && beyond * 5 > all,
+        contained * 5 > all && beyond * 5 > all,
         "{contained} and {beyond} of {all}"
     );
     let every: BTreeSet<_> = attempts.iter().map(|(_, effect, _)| kind(effect)).collect();
     assert_eq!(kinds, every, "each kind of effect must have been allowed");
+}
+
+#[test]
+fn leaving_a_rule_out_sheds_nothing() {
+    let mut attempts = effects::all();
+    attempts.retain(|(_, effect, _)| {
+        effect.repo().is_none() || matches!(**effect, Effect::Read { .. })
+    });
+    let (mut contained, mut beyond) = (0, 0);
+    for seed in 0..rounds() * 160 {
+        let rng = &mut Rng::with_seed(seed);
+        let outer = File::crowded(rng);
+        let (inner, outer) = (outer.thinned(rng).text(with_names), outer.text(with_names));
+        let (Some(grant), Some(parent)) = (read(&inner), read(&outer)) else {
+            continue;
+        };
+        assert_within_itself(&outer, &parent);
+        if within(&grant, &parent, &|_, _| false).is_ok() {
+            contained += 1;
+            let context = format!("seed {seed}\n\nThe parent:{outer}\nThe grant:{inner}");
+            compare(&grant, &parent, &attempts, false, &context);
+        } else {
+            beyond += 1;
+        }
+    }
+    assert!(contained >= 40 && beyond >= 40, "{contained} and {beyond}");
+}
+
+fn rounds() -> u64 {
+    std::env::var("WITHIN_ROUNDS").map_or(ROUNDS, |text| text.parse().unwrap())
+}
+
+/// As its own parent, and as its own ceiling.
+fn assert_within_itself(rules: &str, grant: &Grant) {
+    let excess = within(grant, grant, &|_, _| false).err();
+    assert_eq!(excess, None, "as a parent:{rules}");
+    let ceiling = Ceiling::read("c", rules, &effects::services()).unwrap();
+    let at = Occasion::offline(Timestamp::UNIX_EPOCH);
+    let refusal = ceiling.admit(grant, "", at).err().map(|it| it.to_string());
+    assert_eq!(refusal, None, "as a ceiling:{rules}");
 }
 
 #[test]
@@ -125,6 +166,7 @@ fn at_its_most(key: &str, value: &'static str, grant: &Grant) -> String {
         format!("'{}'", name.unwrap())
     };
     match (key, value) {
+        ("name", "'pub/c'") => value.into(),
         ("name", _) => fitted(Some(repo.name.as_str()), &REPOS),
         ("branch", _) => fitted(repo.push.as_ref().map(|it| it.branch.as_str()), &BRANCHES),
         // Of `base`, `decide` sees only that it is the default for `into`.
@@ -157,6 +199,7 @@ fn compare(
     let mut kinds = BTreeSet::new();
     for (service, effect, facts) in attempts {
         let judge = |grant: &Grant| {
+            let service = &located(grant, service, effect);
             // The broker reads all that is sent to an MCP endpoint as MCP.
             let is_mcp = matches!(&**effect, Effect::Http { method, path }
                 if method == "POST" && grant.speaks_mcp(service, path));
@@ -177,25 +220,45 @@ fn compare(
     kinds
 }
 
+/// The service that the broker would take a URL of `service`'s host for.
+fn located(grant: &Grant, service: &Arc<Service>, effect: &Effect) -> Arc<Service> {
+    let (Effect::Http { path, .. } | Effect::WebSocket { path }) = effect else {
+        return service.clone();
+    };
+    let (origin, target) = (&service.origin, Target::from_text(path).unwrap());
+    let named = grant
+        .service_for(origin, &target)
+        .ok()
+        .map(|(it, _)| it.clone());
+    let observed = || Some(grant.observing.as_ref()?.service_for(origin, &target)?.0);
+    named.or_else(observed).unwrap_or(service.clone())
+}
+
 /// What the outer permit asks for, and the inner one does not.
 fn lacks(own: &Permit, wider: &Permit, with_limits: bool) -> Option<&'static str> {
     let (scope, bound) = (own.scope(), wider.scope());
-    if scope.is_anonymous() {
-        return None;
-    }
     let fits = |own: Option<&Budget>, wider: Option<&Budget>| {
         wider.is_none_or(|most| own.is_some_and(|own| !with_limits || own.limit <= most.limit))
     };
     let keeps_conditions = bound.conditions().iter().all(|most| {
         let kept = || scope.conditions().iter();
-        let is_closed = |label| kept().any(|own| own.deny_after.contains_key(label));
+        let is_closed =
+            |label| kept().any(|own| own.closed_by_any_label || own.deny_after.contains_key(label));
         let mut rates = kept().flat_map(|own| own.rate);
         (most.label.is_none() || kept().any(|own| own.label == most.label))
+            && (!most.closed_by_any_label || kept().any(|own| own.closed_by_any_label))
             && most.deny_after.keys().all(is_closed)
             && (most.rate).is_none_or(|most| rates.any(|own| own.interval() >= most.interval()))
     });
     let mut demands = vec![
-        (!bound.is_anonymous(), "going without the credential"),
+        (
+            scope.is_anonymous() || !bound.is_anonymous(),
+            "going without the credential",
+        ),
+        (
+            scope.is_anonymous() || scope.service() == bound.service(),
+            "the same service",
+        ),
         (fits(scope.meter(), bound.meter()), "a meter"),
         (keeps_conditions, "a label or a rate"),
     ];
