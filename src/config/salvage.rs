@@ -33,6 +33,6 @@ impl Settings {
             .filter(|line| !line.trim_start().starts_with('#'));
         let lines = Vec::from_iter(lines.filter(is_about_it)).join("\n");
         // If those lines are faulty too, the default folder could be another broker's.
-        Self::parse(&lines, std::path::absolute(file).ok()?.parent()?).ok()
+        Self::parse(&lines, std::path::absolute(file).ok()?.parent()?, &[]).ok()
     }
 }
