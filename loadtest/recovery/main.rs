@@ -39,7 +39,7 @@ struct Options {
     /// Decides every delay, and under --quick the workers and effects that each fault gets
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// One small round of each fault, through effectgate alone
+    /// One small round of each fault (with --nodes, of four), through effectgate alone
     #[arg(long, conflicts_with = "strategies")]
     quick: bool,
     /// Three nodes on one PostgreSQL; with no fault named, contests for budgets and revocations too
@@ -87,7 +87,11 @@ impl Options {
     fn plans(&self) -> Vec<Plan> {
         let mut plans = Vec::new();
         let is_possible = |fault: &&Fault| self.nodes || !fault.needs_nodes();
-        for &fault in or_all(&self.faults).iter().filter(is_possible) {
+        let faults = match self.faults[..] {
+            [] if self.quick && self.nodes => &Fault::ONE_OF_EACH_SORT,
+            _ => or_all(&self.faults),
+        };
+        for &fault in faults.iter().filter(is_possible) {
             let plan = |mix, workers| Plan::new(fault, workers, mix, self.seed);
             if self.quick {
                 let turn = self.seed.wrapping_add(fault as u64) as usize;

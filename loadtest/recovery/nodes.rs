@@ -2,6 +2,8 @@
 
 use std::net::TcpStream;
 use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
 use crate::forge::Forge;
 use crate::plan::Upset;
@@ -9,6 +11,9 @@ use crate::relay::Relay;
 use crate::support::{Agent, Broker, Database, eventually, race};
 
 pub const NODES: usize = 3;
+
+/// Each count starts a psql, which would otherwise take a core from the nodes.
+const BETWEEN_COUNTS: Duration = Duration::from_millis(200);
 
 pub struct Nodes {
     brokers: Vec<Broker>,
@@ -80,6 +85,7 @@ impl Nodes {
     fn wait_until_they_are(&self, count: usize) {
         if let Some(database) = &self.database {
             eventually(&format!("{count} nodes"), || {
+                sleep(BETWEEN_COUNTS);
                 (database.nodes() == count).then_some(())
             });
         }

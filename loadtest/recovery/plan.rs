@@ -41,6 +41,13 @@ pub enum Upset {
 }
 
 impl Fault {
+    pub const ONE_OF_EACH_SORT: [Self; 4] = [
+        Self::CommitLate,
+        Self::KillAtForge,
+        Self::PauseBeforeForwarding,
+        Self::RestartDatabase,
+    ];
+
     pub fn upset(self) -> Option<Upset> {
         match self {
             Self::LoseRequest | Self::LoseAnswer | Self::BadGateway | Self::CommitLate => None,
