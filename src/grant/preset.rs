@@ -176,8 +176,6 @@ mod tests {
             assert_eq!(format!("{:?}", preset.kind()).to_lowercase(), name);
             assert!(preset.tools_of.iter().all(|of| Preset::named(of).is_some()));
         }
-        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/policy/presets");
-        assert_eq!(std::fs::read_dir(folder).unwrap().count(), FILES.len());
     }
 
     #[test]

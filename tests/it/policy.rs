@@ -220,6 +220,16 @@ fn the_committed_schemas_are_current_and_describe_every_key() {
 }
 
 #[test]
+fn every_preset_file_is_built_in() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("policy/presets");
+    for file in fs::read_dir(folder).unwrap() {
+        let path = file.unwrap().path();
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        assert!(effectgate::grant::Preset::named(name).is_some(), "{name}");
+    }
+}
+
+#[test]
 fn bash_completes_commands_and_their_options() {
     let site = Site::new("");
     site.0.ok("effectgate completions bash > completions");

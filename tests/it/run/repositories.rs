@@ -110,7 +110,7 @@ fn included_settings_and_stores_show_no_credential(who: Who) {
            git config -f $folder/second http.extraheader \"Authorization: $CANARY\"
            git config -f $folder/second includeif.onbranch:never.path ../.git/first
          done
-         git config -f shared alias.own status; git add shared; git commit -qm A; git config --add include.path ../shared",
+         git config -f aliases alias.own status; git add aliases; git commit -qm A; git config --add include.path ../aliases",
     );
     desk.inside("grep -rs canary . || :; git diff --quiet; git config user.name Inside");
     assert!(desk.outside("effectgate doctor").contains("ok    secrets"));
